@@ -1,0 +1,1 @@
+"""Turns queries into one typed summary of a job."""

@@ -1,0 +1,154 @@
+"""The summary that every report format draws. What was not measured is None."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass
+class Stat:
+    mean: float  # weighted by time, over the time that has samples
+    max: float
+
+
+@dataclass
+class JobFacts:
+    id: str
+    name: str | None
+    user: str
+    scheduler: str  # "local" where there is none
+    start: datetime
+    end: datetime
+    seconds: float
+    interval_seconds: float
+    exit_code: int | None
+    state: str  # "running", "finished" or "interrupted"
+    interruption: str | None = None  # why, in words
+    partition: str | None = None
+    system: str | None = None
+    time_limit_seconds: float | None = None
+
+
+@dataclass
+class Gap:
+    node: str
+    start: datetime
+    end: datetime
+    reason: str
+
+
+@dataclass
+class Coverage:
+    expected_samples: int
+    stored_samples: int
+    gaps: list[Gap]
+
+
+@dataclass
+class Missing:
+    node: str
+    source: str
+    reason: str
+
+
+@dataclass
+class WholeNode:
+    """What can only be known for the node as a whole, other jobs and the system included."""
+
+    cpu_cores: Stat | None = None
+    logical_cores: int | None = None
+    memory_used_bytes: Stat | None = None
+    memory_total_bytes: float | None = None
+    disk_read_bytes: float | None = None
+    disk_written_bytes: float | None = None
+    network_received_bytes: float | None = None
+    network_sent_bytes: float | None = None
+    network_errors: float | None = None
+
+
+@dataclass
+class NodeUsage:
+    """The job's own share of one node."""
+
+    node: str
+    cpu_seconds: float | None = None
+    cpu_cores: Stat | None = None
+    cpu_cores_allocated: int | None = None
+    memory_bytes: Stat | None = None
+    memory_allocated_bytes: int | None = None
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+    method: str | None = None  # how the share was told apart: "processes" or "cgroup"
+    whole_node: WholeNode = field(default_factory=WholeNode)
+
+
+@dataclass
+class GpuUsage:
+    node: str
+    card: str
+    vendor: str  # "amd" or "nvidia"
+    model: str | None = None
+    uuid: str | None = None
+    utilization_percent: Stat | None = None
+    memory_bytes: Stat | None = None
+    memory_total_bytes: float | None = None
+    power_watts: Stat | None = None
+    temperature_celsius: Stat | None = None
+    clock_mhz: Stat | None = None
+    energy_joules: float | None = None
+    energy_estimated: bool = False  # integrated from power, for want of a working counter
+
+
+@dataclass
+class Totals:
+    """Headline figures, over all the nodes and GPUs that were measured."""
+
+    cpu_seconds: float | None = None
+    cpu_cores_mean: float | None = None
+    cpu_cores_allocated: int | None = None
+    memory_max_bytes: float | None = None  # on the node that needed most
+    memory_allocated_bytes: int | None = None  # on that node
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+    gpu_utilization_percent: float | None = None
+    gpu_memory_max_bytes: float | None = None  # on the GPU that needed most
+    gpu_memory_total_bytes: float | None = None  # of that GPU
+    gpu_energy_joules: float | None = None
+
+
+@dataclass
+class Overhead:
+    """omnistat-lite's own use, which is left out of the job's figures."""
+
+    cpu_seconds: float  # over all nodes
+    memory_max_bytes: float  # on the node where it was highest
+
+
+@dataclass
+class Summary:
+    job: JobFacts
+    coverage: Coverage
+    totals: Totals
+    nodes: list[NodeUsage]
+    gpus: list[GpuUsage]
+    unavailable: list[Missing] = field(default_factory=list)
+    overhead: Overhead | None = None
+    notes: list[str] = field(default_factory=list)  # sentences that qualify the figures
+    processes: list[Any] = field(default_factory=list)
+    phases: list[Any] = field(default_factory=list)
+    steps: list[Any] = field(default_factory=list)
+    kernels: list[Any] = field(default_factory=list)
+    findings: list[Any] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {
+                key: value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value
+                for key, value in pairs
+            }
+
+        return {"format": FORMAT, **asdict(self, dict_factory=plain)}

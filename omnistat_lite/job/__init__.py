@@ -1,0 +1,1 @@
+"""A job's facts and its folder."""

@@ -1,0 +1,49 @@
+"""What is known of a job without measuring anything. `rms` fills it in; `job.json` stores it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Allocation:
+    """What a job holds on one node. None means that the scheduler did not say."""
+
+    cores: int | None = None
+    memory_bytes: int | None = None
+    gpus: list[str] | None = None  # node-wide indices, or UUIDs
+
+
+@dataclass
+class Job:
+    id: str
+    user: str
+    scheduler: str
+    nodes: dict[str, Allocation]
+    name: str | None = None
+    partition: str | None = None
+    batch: bool = True
+    time_limit_seconds: float | None = None
+    # A process whose environment holds all of these belongs to the job. "{node}" is the node's name.
+    process_marks: dict[str, str] = field(default_factory=dict)
+
+    # Filled in by the launcher
+    system: str | None = None
+    interval_seconds: float = 1.0
+    start_ms: int = 0
+    end_ms: int | None = None
+    state: str = "running"  # then "finished" or "interrupted"
+    interruption: str | None = None
+    exit_code: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Job:
+        """Keys that a later release added are passed over."""
+
+        def known(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in values.items() if key in kind.__dataclass_fields__}
+
+        nodes = {node: Allocation(**known(Allocation, held)) for node, held in data["nodes"].items()}
+        return cls(**{**known(cls, data), "nodes": nodes})

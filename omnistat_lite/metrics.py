@@ -1,0 +1,124 @@
+"""The one catalogue of metrics, and how a series is spelled.
+
+A series is its Prometheus text, such as `rocm_energy_joules{card="0"}`, less the labels that all of a
+node's series share (`jobid`, `instance`, `user`).
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MAX_LABEL_CHARACTERS = 256
+SHARED_LABELS = ("instance", "jobid", "user")
+
+
+def clean_label(value: object) -> str:
+    """A label value that every parser and VictoriaMetrics version reads back alike."""
+    text = str(value)[:MAX_LABEL_CHARACTERS]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def quote(value: object) -> str:
+    """`value` as a string literal, for the exposition format and for PromQL."""
+    return '"' + clean_label(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def label_text(labels: Mapping[str, object]) -> str:
+    return ",".join(f"{key}={quote(value)}" for key, value in sorted(labels.items()) if value != "")
+
+
+def series(name: str, labels: Mapping[str, object]) -> str:
+    text = label_text(labels)
+    return f"{name}{{{text}}}" if text else name
+
+
+def split_series(text: str) -> tuple[str, dict[str, str]]:
+    name, _, rest = text.partition("{")
+    pairs = re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', rest)
+    return name, {key: re.sub(r"\\(.)", r"\1", value) for key, value in pairs}
+
+
+class Metric(NamedTuple):
+    name: str
+    kind: str
+    help: str
+
+    def series(self, **labels: object) -> str:
+        return series(self.name, labels)
+
+
+CATALOGUE: dict[str, Metric] = {}
+
+
+def _metric(name: str, text: str) -> Metric:
+    # Omnistat types even its running totals as gauges; only names in Prometheus's form are counters.
+    CATALOGUE[name] = Metric(name, "counter" if name.endswith("_total") else "gauge", text)
+    return CATALOGUE[name]
+
+
+# The job and its collectors
+JOB_INFO = _metric("rmsjob_info", "1 while the job runs. Labels: partition, nodes, batchflag, jobstep, type.")
+HEARTBEAT = _metric("omnistat_info", "1 at every sample. Labels: version, mode, interval_secs.")
+RECEIPT = _metric("omnistat_journal_block_samples", "Samples in one journal block. Label: segment.")
+
+# The whole node
+HOST_CPU_BUSY = _metric("omnistat_host_cpu_aggregate_core_utilization", "Busy cores on the whole node.")
+HOST_CPU_SECONDS = _metric("omnistat_host_cpu_seconds_total", "CPU time of the whole node. Label: mode.")
+HOST_LOAD = _metric("omnistat_host_cpu_load1", "Load average over one minute.")
+HOST_LOGICAL_CORES = _metric("omnistat_host_cpu_num_logical_cores", "Hardware threads of the node.")
+HOST_PHYSICAL_CORES = _metric("omnistat_host_cpu_num_physical_cores", "Physical cores of the node.")
+HOST_BOOT_TIME = _metric("omnistat_host_boot_time_seconds", "When the node booted, in Unix time.")
+HOST_MEMORY_TOTAL = _metric("omnistat_host_mem_total_bytes", "Memory of the node.")
+HOST_MEMORY_FREE = _metric("omnistat_host_mem_free_bytes", "Memory that holds nothing.")
+HOST_MEMORY_AVAILABLE = _metric("omnistat_host_mem_available_bytes", "Memory free or reclaimable.")
+HOST_DISK_READ = _metric("omnistat_host_io_read_local_total_bytes", "Read from local disks since boot.")
+HOST_DISK_WRITTEN = _metric("omnistat_host_io_write_local_total_bytes", "Written to local disks since boot.")
+NETWORK_RECEIVED = _metric("omnistat_network_rx_bytes", "Received so far. Labels: device_class, interface.")
+NETWORK_SENT = _metric("omnistat_network_tx_bytes", "Sent so far. Labels: device_class, interface.")
+NETWORK_ERRORS = _metric("omnistat_network_errors_total", "Link errors. Labels: device_class, interface.")
+
+# The job's own share of a node
+JOB_CPU_SECONDS = _metric("omnistat_job_cpu_seconds_total", "CPU time of the job. Label: method.")
+JOB_CPU_CORES = _metric("omnistat_job_cpu_cores", "Cores that the job kept busy since the last sample.")
+JOB_MEMORY = _metric("omnistat_job_memory_bytes", "The job's resident and shared memory. Label: method.")
+JOB_MEMORY_PEAK = _metric("omnistat_job_memory_peak_bytes", "Its highest value, between samples too.")
+JOB_READ = _metric("omnistat_job_read_bytes_total", "Read by the job's processes, on any file system.")
+JOB_WRITTEN = _metric("omnistat_job_written_bytes_total", "Written by the job's processes, likewise.")
+JOB_CORES_ALLOCATED = _metric("omnistat_job_cpu_cores_allocated", "Cores that the scheduler granted.")
+JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory that the scheduler granted.")
+TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
+TOOL_MEMORY = _metric("omnistat_tool_memory_bytes", "Memory of omnistat-lite itself.")
+
+# Events: one sample each, at the time of the event
+UNAVAILABLE = _metric("omnistat_source_unavailable", "Something could not be read. Labels: source, reason.")
+GAP = _metric("omnistat_gap_start", "Samples are missing from here on. Label: reason.")
+COLLECTOR_STARTED = _metric("omnistat_collector_started", "A collector took its first sample.")
+COLLECTOR_STOPPED = _metric("omnistat_collector_stopped", "A collector took its last sample, as asked.")
+COMMAND_PEAK = _metric("omnistat_command_max_rss_bytes", "Peak memory of the largest process under `run`.")
+
+
+class GpuMetrics:
+    """One vendor's names for the quantities that both vendors have. All carry the label `card`."""
+
+    def __init__(self, prefix: str) -> None:
+        def metric(suffix: str, text: str) -> Metric:
+            return _metric(f"{prefix}_{suffix}", text)
+
+        self.count = metric("num_gpus", "GPUs that are being read. No card label.")
+        self.info = metric("version_info", "1. Labels: type (the model), uuid, pci, driver_ver, vbios.")
+        self.utilization = metric("utilization_percentage", "Share of time in which any kernel ran.")
+        self.memory_used = metric("vram_used_bytes", "GPU memory in use.")
+        self.memory_total = metric("vram_total_bytes", "GPU memory fitted.")
+        self.memory_used_percent = metric("vram_used_percentage", "Share of GPU memory in use.")
+        self.memory_busy = metric("vram_busy_percentage", "Share of time in which memory was accessed.")
+        self.power = metric("average_socket_power_watts", "Power drawn.")
+        self.energy = metric("energy_joules", "Energy used since the driver was loaded.")
+        self.temperature = metric("temperature_celsius", "Temperature of the chip. Label: location.")
+        self.memory_temperature = metric("temperature_memory_celsius", "That of its memory. Label: location.")
+        self.clock = metric("sclk_clock_mhz", "Clock of the compute units.")
+        self.memory_clock = metric("mclk_clock_mhz", "Clock of the memory.")
+
+
+GPU = {"amd": GpuMetrics("rocm")}

@@ -1,0 +1,5 @@
+"""For tools that look for this file; pyproject.toml holds the metadata."""
+
+from setuptools import setup
+
+setup()
