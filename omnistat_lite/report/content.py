@@ -1,0 +1,108 @@
+"""What a report says, as plain data that every format draws. Users' text in it is not yet made printable."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from omnistat_lite.analysis.summary import JobFacts, Summary
+from omnistat_lite.report.sections import SECTIONS, estimated, share
+from omnistat_lite.report.tables import Section
+from omnistat_lite.report.units import counted, moment, show
+
+
+@dataclass
+class Headline:
+    label: str
+    value: str
+    detail: str = ""
+    bar: float | None = None  # the value as a share of what it could have been
+
+
+@dataclass
+class Content:
+    title: str
+    name: str
+    alert: str | None  # to be read before any figure
+    facts: list[tuple[str, str]]
+    headlines: list[Headline]
+    sections: list[Section]
+
+
+def compose(summary: Summary) -> Content:
+    return Content(
+        title=f"Job {summary.job.id}",
+        name=summary.job.name or "",
+        alert=_alert(summary.job),
+        facts=_facts(summary),
+        headlines=_gpu_headlines(summary) + _host_headlines(summary),
+        sections=[section for build in SECTIONS if (section := build(summary))],
+    )
+
+
+def _alert(job: JobFacts) -> str | None:
+    if job.state == "running":
+        return "This job is still running. The figures cover it up to the latest sample."
+    if job.state == "interrupted":
+        why = f": {job.interruption.rstrip('.')}" if job.interruption else ""
+        return f"This job was interrupted{why}. The figures cover it up to the last sample."
+    return f"This job ended with exit code {job.exit_code}." if job.exit_code else None
+
+
+def _facts(summary: Summary) -> list[tuple[str, str]]:
+    job = summary.job
+    limit = f" (limit {show(job.time_limit_seconds, 'seconds')})" if job.time_limit_seconds else ""
+    gpus = f", {counted(len(summary.gpus), 'GPU')}" if summary.gpus else ""
+    facts = {
+        "State": job.state + ("" if job.exit_code is None else f", exit code {job.exit_code}"),
+        "Duration": show(job.seconds, "seconds") + limit,
+        "Size": counted(len(summary.nodes), "node") + gpus,
+        "Started": moment(job.start),
+        "Ended" if job.state == "finished" else "Last seen": moment(job.end),
+        "Sampled": f"every {show(job.interval_seconds, 'seconds')}",
+        "User": job.user,
+        "Scheduler": ("none" if job.scheduler == "local" else job.scheduler)
+        + (f", partition {job.partition}" if job.partition else ""),
+        "System": job.system,
+    }
+    return [(label, value) for label, value in facts.items() if value]
+
+
+def _against(label: str, value: float | None, unit: str, whole: float | None, whole_is: str) -> Headline:
+    part = share(value, whole)
+    detail = "" if part is None else f"{show(100 * part, 'percent')} of {show(whole, unit)} {whole_is}"
+    return Headline(label, show(value, unit), detail, part)
+
+
+def _gpu_headlines(summary: Summary) -> list[Headline]:
+    if not summary.gpus:
+        return []
+    totals = summary.totals
+    busy, joules = totals.gpu_utilization_percent, totals.gpu_energy_joules
+    measured = sum(gpu.utilization_percent is not None for gpu in summary.gpus)
+    over = f"over {counted(measured, 'GPU')}" if measured else ""
+    energy = Headline("GPU energy", show(joules, "joules as Wh"))
+    if joules is not None:
+        energy.detail = show(joules, "joules")
+        if any(map(estimated, summary.gpus)):
+            energy.value, energy.detail = f"~{energy.value}", f"{energy.detail}, an estimate"
+    memory, fitted = totals.gpu_memory_max_bytes, totals.gpu_memory_total_bytes
+    return [
+        Headline("GPU busy, mean", show(busy, "percent"), over, share(busy, 100)),
+        _against("GPU memory, peak", memory, "bytes", fitted, "on one GPU"),
+        energy,
+    ]
+
+
+def _host_headlines(summary: Summary) -> list[Headline]:
+    totals = summary.totals
+    granted = "on one node" if len(summary.nodes) > 1 else "granted"
+    return [
+        _against("CPU cores, mean", totals.cpu_cores_mean, "cores", totals.cpu_cores_allocated, "granted"),
+        _against("Memory, peak", totals.memory_max_bytes, "bytes", totals.memory_allocated_bytes, granted),
+        Headline("CPU time", show(totals.cpu_seconds, "seconds"), "over all cores"),
+        Headline(
+            "Data written",
+            show(totals.written_bytes, "bytes"),
+            f"and {show(totals.read_bytes, 'bytes')} read",
+        ),
+    ]

@@ -1,0 +1,93 @@
+"""A matplotlib figure to draw on in points, measured from its top left corner.
+
+Axes and Text objects spend far longer on layout than on drawing, so the report places everything itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.backend_bases import RendererBase
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.image import BboxImage
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from numpy.typing import ArrayLike
+
+from omnistat_lite.report.drawing.style import RULE, Type
+
+WIDTH, HEIGHT = 595.0, 842.0  # A4
+LEFT, RIGHT = 40.0, WIDTH - 40
+DPI = 200
+
+
+class _Lettering(Artist):
+    """All of a sheet's text. It goes straight to the renderer, so none is ever read as mathematics."""
+
+    zorder = 10
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[tuple[float, float, str, Type]] = []
+
+    def draw(self, renderer: RendererBase) -> None:
+        context = renderer.new_gc()
+        height = renderer.get_canvas_width_height()[1]
+        for left, baseline, words, type_ in self.pieces:
+            x, y = self.get_transform().transform((left, baseline))
+            context.set_foreground(type_.colour)
+            renderer.draw_text(context, x, height - y if renderer.flipy() else y, words, type_.font, 0)
+        context.restore()
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self.figure = Figure()
+        self._to_inches = Affine2D()
+        self._points = self._to_inches + self.figure.dpi_scale_trans
+        self._lettering = _Lettering()
+        self._add(self._lettering)
+        self.cut(HEIGHT)
+
+    def cut(self, height: float) -> None:
+        self.figure.set_size_inches(WIDTH / 72, height / 72)
+        self._to_inches.clear().translate(0, -height).scale(1 / 72, -1 / 72)
+
+    def _add(self, artist: Artist) -> None:
+        artist.set_transform(self._points)
+        self.figure.add_artist(artist)
+
+    def text(self, x: float, baseline: float, words: str, type_: Type, anchor: float = 0) -> None:
+        """`anchor` is the part of the text that lies left of `x`: 0.5 centres it and 1 aligns it right."""
+        if words:
+            self._lettering.pieces.append(
+                (x - anchor * type_.width(words), baseline, type_.drawable(words), type_)
+            )
+
+    def box(self, x: float, y: float, width: float, height: float, colour: str, alpha: float = 1) -> None:
+        self._add(Rectangle((x, y), width, height, facecolor=colour, alpha=alpha, linewidth=0))
+
+    def bar(self, x: float, y: float, width: float, share: float, colour: str) -> None:
+        self.box(x, y, width, 3.5, RULE)
+        self.box(x, y, width * min(max(share, 0), 1), 3.5, colour)
+
+    def line(self, x: ArrayLike, y: ArrayLike, colour: str, width: float, **style: Any) -> None:
+        self._add(Line2D(np.asarray(x), np.asarray(y), color=colour, linewidth=width, **style))
+
+    def rules(self, left: float, right: float, heights: Sequence[float], colour: str = RULE) -> None:
+        self.line([left, right, np.nan] * len(heights), np.repeat(heights, 3), colour, 0.5, zorder=1)
+
+    def areas(self, outlines: Iterable[ArrayLike], colour: str, alpha: float) -> None:
+        # The edge keeps a peak that is one bucket wide in sight.
+        self._add(PolyCollection(list(outlines), color=colour, alpha=alpha, linewidths=0.5, zorder=1.5))
+
+    def image(self, x: float, y: float, width: float, height: float, pixels: ArrayLike) -> None:
+        place = TransformedBbox(Bbox.from_extents(x, y + height, x + width, y), self._points)
+        image = BboxImage(place, interpolation="nearest")
+        image.set_data(pixels)
+        self.figure.add_artist(image)

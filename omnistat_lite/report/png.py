@@ -1,0 +1,36 @@
+"""The report as pictures: the summary, and one for each panel."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.report.content import compose
+from omnistat_lite.report.drawing.chart import charts
+from omnistat_lite.report.drawing.output import Progress, save_chart, save_picture
+from omnistat_lite.report.drawing.pages import Pages
+from omnistat_lite.report.drawing.style import own_settings
+
+
+def write_pngs(
+    summary: Summary, timeline: Timeline, folder: Path, progress: Progress | None = None
+) -> list[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OmnistatError(f"cannot make the folder {folder}: {error.strerror}") from error
+    content = compose(summary)
+    paths = [folder / f"{name}.png" for name in ("summary", *(panel.key for panel in timeline.panels))]
+    advance = progress or (lambda done, total: None)
+    with own_settings():
+        page = Pages(bottom=math.inf)
+        page.add_summary(content)
+        save_picture(page.sheet, page.y + 20, paths[0])
+        advance(1, len(paths))
+        for i, chart in enumerate(charts(timeline), 1):
+            save_chart(chart, f"{content.title}. Time runs from the job's start.", paths[i])
+            advance(i + 1, len(paths))
+    return paths

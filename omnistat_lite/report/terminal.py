@@ -1,0 +1,45 @@
+"""Text for a terminal or a log file: nothing cut off, and nothing in it obeyed."""
+
+from __future__ import annotations
+
+import codecs
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from omnistat_lite.errors import printable
+
+LOG_WIDTH = 80
+
+
+def encodable(text: str, file: TextIO) -> str:
+    """`text` with escapes for whatever `file` cannot hold."""
+    encoding = codecs.lookup(getattr(file, "encoding", None) or "utf-8").name
+    if encoding == "ascii":
+        text = text.replace("°", "")
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class Terminal:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        # Decided here because FORCE_COLOR and COLUMNS, inherited by a job, do not describe its log file.
+        self._console = Console(file=file, force_terminal=file.isatty(), force_jupyter=False)
+        self.width = max(LOG_WIDTH, self._console.width) if file.isatty() else LOG_WIDTH
+
+    def text(self, words: str, style: str = "") -> Text:
+        return Text(encodable(printable(words), self._file), style)
+
+    def line(self, text: Text | None = None) -> None:
+        text = text or Text()
+        text.rstrip()
+        self._console.print(text, soft_wrap=True)
+
+    def paragraph(self, words: str, style: str = "", lead: Text | None = None, hang: int = 0) -> None:
+        """`words`, wrapped to the right of `lead`."""
+        lead = lead or Text()
+        indent = lead.cell_len + hang
+        for line in self.text(words, style).wrap(self._console, self.width - indent, overflow="fold"):
+            self.line(Text.assemble(lead, line))
+            lead = Text(" " * indent)

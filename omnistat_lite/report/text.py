@@ -1,0 +1,60 @@
+"""The report as text."""
+
+from __future__ import annotations
+
+from typing import TextIO
+
+from rich.text import Text
+
+from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.report.content import Headline, compose
+from omnistat_lite.report.tables import Table
+from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
+
+INDENT = "  "
+
+
+def print_summary(summary: Summary, file: TextIO) -> None:
+    content, out = compose(summary), Terminal(file)
+    out.paragraph(content.title + (f": {content.name}" if content.name else ""), "bold")
+    out.line(Text("=" * LOG_WIDTH, "dim"))
+    if content.alert:
+        out.paragraph(content.alert, "bold yellow", Text("!! ", "bold yellow"))
+        out.line()
+    for label, value in content.facts:
+        out.paragraph(value, lead=Text(f"{INDENT}{label:<11}", "dim"))
+    out.line()
+    _print_headlines(out, content.headlines)
+    for section in content.sections:
+        out.line()
+        out.paragraph(section.title, "bold cyan")
+        if section.table:
+            _print_table(out, section.table)
+        for line in section.lines:
+            out.paragraph(line, "dim" if section.table else "", Text(INDENT), hang=2)
+
+
+def _print_headlines(out: Terminal, headlines: list[Headline]) -> None:
+    labels = max(len(headline.label) for headline in headlines)
+    values = max(len(headline.value) for headline in headlines)
+    for headline in headlines:
+        value = (f"{headline.value:>{values}}", "bold")
+        lead = Text.assemble(f"{INDENT}{headline.label:<{labels}}  ", value, "  ")
+        out.paragraph(headline.detail, "dim", lead)
+
+
+def _print_table(out: Terminal, table: Table) -> None:
+    rows = [[out.text(heading[line], "dim") for heading in table.headings] for line in (0, 1)]
+    rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.cells] for row in table.rows]
+    names, *widths = (max(cell.cell_len for cell in column) for column in zip(*rows))
+    room = out.width - len(INDENT) - sum(widths)
+    gap = 2 if names + 2 * len(widths) <= room else 1
+    names = max(4, min(names, room - gap * len(widths)))
+    for name, *figures in rows:
+        if name.cell_len > names:  # it gets a line of its own, so that the figures keep theirs
+            out.paragraph(name.plain, lead=Text(INDENT))
+            name = Text()
+        name.align("left", names)
+        for figure, width in zip(figures, widths):
+            figure.align("right", width + gap)
+        out.line(Text.assemble(INDENT, name, *figures))
