@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-MIN_INTERVAL = 0.01
-MAX_INTERVAL = 3600.0
+from omnistat_lite.config import values
+from omnistat_lite.config.values import MAX_INTERVAL, MIN_INTERVAL
+
+__all__ = ["MAX_INTERVAL", "MIN_INTERVAL", "Settings"]
+
+T = TypeVar("T")
+
+COLLECTORS = "omnistat.collectors"
+RMS = "omnistat.collectors.rms"
+QUERY = "omnistat.query"
+USERMODE = "omnistat.usermode"
+
+
+def _key(section: str, parse: Callable[[str, Mapping[str, str]], T], default: T) -> T:
+    return field(default=default, metadata={"section": section, "parse": parse})
 
 
 @dataclass(frozen=True)
 class Settings:
     """Plain JSON values only: collectors on other nodes get a copy. Paths are absolute."""
 
-    # [omnistat.collectors]
-    port: int | None = None  # None: any free one
-    enable_amd_smi: bool = True
-    enable_host_metrics: bool = True
-    enable_network: bool = True
-    enable_rms: bool = True
-    rocm_path: str | None = None
-    # [omnistat.collectors.rms]
-    job_detection_mode: str = "file-based"
-    job_detection_file: str | None = None
-    # [omnistat.query]
-    system_name: str | None = None
-    # [omnistat.usermode]
-    interval: float | None = None  # None: chosen from the job's size
-    victoria_binary: str | None = None
-    victoria_datadir: str = "omnistat-data"
-    victoria_logfile: str | None = None  # None: the job's job.log
+    port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
+    enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
+    enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
+    enable_network: bool = _key(COLLECTORS, values.switch, True)
+    enable_rms: bool = _key(COLLECTORS, values.switch, True)
+    rocm_path: str | None = _key(COLLECTORS, values.path, None)
+    job_detection_mode: str = _key(RMS, values.detection_mode, "file-based")
+    job_detection_file: str | None = _key(RMS, values.path, None)
+    system_name: str | None = _key(QUERY, values.text, None)
+    interval: float | None = _key(USERMODE, values.interval, None)  # None: chosen from the job's size
+    victoria_binary: str | None = _key(USERMODE, values.program, None)
+    victoria_datadir: str = _key(USERMODE, values.path, "omnistat-data")
+    victoria_logfile: str | None = _key(USERMODE, values.path, None)  # None: the job's job.log

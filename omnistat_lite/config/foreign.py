@@ -1,0 +1,27 @@
+"""Keys that Omnistat reads and this program does not. Its users' files hold them, so they are no typos."""
+
+from __future__ import annotations
+
+_KEYS = {
+    "omnistat.collectors": """
+        allowed_ips enable_cu_occupancy enable_events enable_external enable_kernel_trace enable_kmsg
+        enable_network_cxi enable_perf_collector_subtimers enable_power_cap enable_ras_ecc enable_rocprofiler
+        enable_rocprofiler_legacy enable_vcn enable_vendor_counters enable_xgmi""",
+    "omnistat.collectors.contrib.kmsg": "include_existing min_severity",
+    "omnistat.collectors.external": "script timeout_secs",
+    "omnistat.collectors.host": "cpu_load_sampling_interval enable_proc_io_stats proc_io_cmds_exclude",
+    "omnistat.collectors.network_cxi": "enable_derived_metrics",
+    "omnistat.collectors.rms": "enable_annotations host_skip step_detection_file",
+    "omnistat.collectors.rocprofiler": "counters metrics profile sampling_mode",
+    "omnistat.query": "prometheus_url",
+    "omnistat.usermode": """
+        exporter_corebinding external_proxy external_victoria external_victoria_endpoint
+        external_victoria_port fom_check_frequency_secs prometheus_binary prometheus_corebinding
+        prometheus_datadir prometheus_logfile ssh_key victoria_corebinding""",
+}
+
+
+def is_foreign(section: str, key: str) -> bool:
+    if section.startswith("omnistat.collectors.rocprofiler."):  # a profile, named by the user
+        section = "omnistat.collectors.rocprofiler"
+    return key in _KEYS.get(section, "").split()

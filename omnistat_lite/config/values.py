@@ -1,0 +1,69 @@
+"""Turn one setting's text into its value. A ValueError's message tells the user what to write."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+MIN_INTERVAL = 0.01
+MAX_INTERVAL = 3600.0
+
+_SECONDS_PER_UNIT = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def text(value: str, environ: Mapping[str, str]) -> str:
+    return value
+
+
+def switch(value: str, environ: Mapping[str, str]) -> bool:
+    if value.lower() in ("true", "yes", "on", "1"):
+        return True
+    if value.lower() in ("false", "no", "off", "0"):
+        return False
+    raise ValueError("write True or False")
+
+
+def port(value: str, environ: Mapping[str, str]) -> int | None:
+    if value.lower() == "auto":
+        return None
+    if re.fullmatch(r"[0-9]{1,5}", value) and int(value) <= 65535:
+        return int(value) or None
+    raise ValueError("write a number from 1 to 65535, or auto")
+
+
+def interval(value: str, environ: Mapping[str, str]) -> float | None:
+    value = value.strip().lower()
+    if value == "auto":
+        return None
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]*)", value)
+    if not match or match[2] not in _SECONDS_PER_UNIT:
+        raise ValueError("write auto, seconds such as 10 or 0.5, or a time such as 500ms or 1m")
+    seconds = round(float(match[1]) * _SECONDS_PER_UNIT[match[2]], 6)
+    if not MIN_INTERVAL <= seconds <= MAX_INTERVAL:
+        raise ValueError("choose an interval from 10ms to 1h")
+    return seconds
+
+
+def detection_mode(value: str, environ: Mapping[str, str]) -> str:
+    if value.lower() not in ("file-based", "squeue"):
+        raise ValueError("write file-based")
+    return value.lower()
+
+
+def path(value: str, environ: Mapping[str, str]) -> str:
+    if not value:
+        raise ValueError("give a path")
+    if value.partition("/")[0] == "~" and environ.get("HOME"):
+        value = environ["HOME"] + value[1:]
+    try:
+        return os.path.abspath(os.path.expanduser(value))
+    except FileNotFoundError:
+        raise ValueError("the working folder has been deleted; change to another") from None
+
+
+def program(value: str, environ: Mapping[str, str]) -> str:
+    import shutil  # slow to import, and seldom needed
+
+    on_path = None if "/" in value else shutil.which(value, path=environ.get("PATH", os.defpath))
+    return path(on_path or value, environ)
