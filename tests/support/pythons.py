@@ -12,16 +12,16 @@ from pathlib import Path
 def find_pythons() -> dict[tuple[int, int], Path]:
     """By version, those on PATH or in pyenv that can make a virtual environment."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    folders = [*os.get_exec_path(), *sorted(pyenv.glob("versions/3*/bin"))]
+    folders = [*map(Path, os.get_exec_path()), *sorted(pyenv.glob("versions/3*/bin"))]
     found = {sys.version_info[:2]: Path(sys.executable)}
     for folder in folders:
         # pyenv's shims exist for every version, but run only the chosen one.
-        if Path(folder).name == "shims" or not os.access(folder, os.R_OK | os.X_OK):
+        if folder.name == "shims" or not os.access(folder, os.R_OK | os.X_OK):
             continue
-        for program in Path(folder).glob("python3.*"):
+        for program in folder.glob("python3.*"):
             match = re.fullmatch(r"python3\.(\d+)", program.name)
             if match and (version := (3, int(match[1]))) >= (3, 9) and version not in found:
-                check = [program, "-I", "-c", "import ensurepip"]
+                check = [str(program), "-I", "-c", "import ensurepip"]
                 if os.access(program, os.X_OK) and subprocess.run(check, capture_output=True).returncode == 0:
                     found[version] = program
     return found
