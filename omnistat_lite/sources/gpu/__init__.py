@@ -1,0 +1,18 @@
+"""GPUs. Vendor libraries can hang or crash, so importing this package loads none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.gpu import rocm
+
+
+class Vendor(NamedTuple):
+    name: str  # its key in `metrics.GPU`
+    module: str  # offers `discover(context)`, to be called in a process of its own
+    suspected: Callable[[Context], bool]  # a cheap look: is that process worth starting?
+
+
+VENDORS = [Vendor("amd", "omnistat_lite.sources.gpu.amd", rocm.suspected)]
