@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from omnistat_lite.analysis.summary import JobFacts, Summary
 from omnistat_lite.report.sections import SECTIONS, estimated, share
@@ -85,10 +86,15 @@ def _gpu_headlines(summary: Summary) -> list[Headline]:
         energy.detail = show(joules, "joules")
         if any(map(estimated, summary.gpus)):
             energy.value, energy.detail = f"~{energy.value}", f"{energy.detail}, an estimate"
+    watts = [gpu.power_watts for gpu in summary.gpus if gpu.power_watts]
+    power = Headline("GPU power, mean", show(fmean(w.mean for w in watts) if watts else None, "watts"))
+    if watts:
+        power.detail = f"per GPU, peak {show(max(w.max for w in watts), 'watts')}"
     memory, fitted = totals.gpu_memory_max_bytes, totals.gpu_memory_total_bytes
     return [
         Headline("GPU busy, mean", show(busy, "percent"), over, share(busy, 100)),
         _against("GPU memory, peak", memory, "bytes", fitted, "on one GPU"),
+        power,
         energy,
     ]
 

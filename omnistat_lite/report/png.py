@@ -9,7 +9,7 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.report.content import compose
-from omnistat_lite.report.drawing.chart import charts
+from omnistat_lite.report.drawing.chart import ON_ITS_OWN, charts
 from omnistat_lite.report.drawing.output import Progress, save_chart, save_picture
 from omnistat_lite.report.drawing.pages import Pages
 from omnistat_lite.report.drawing.style import own_settings
@@ -30,7 +30,7 @@ def write_pngs(
         page.add_summary(content)
         save_picture(page.sheet, page.y + 20, paths[0])
         advance(1, len(paths))
-        for i, chart in enumerate(charts(timeline), 1):
+        for i, chart in enumerate(charts(timeline, ON_ITS_OWN), 1):
             save_chart(chart, f"{content.title}. Time runs from the job's start.", paths[i])
             advance(i + 1, len(paths))
     return paths

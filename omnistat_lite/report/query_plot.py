@@ -12,7 +12,7 @@ import pandas as pd
 
 from omnistat_lite.analysis.timeline import MAX_BUCKETS, Panel, Timeline
 from omnistat_lite.errors import OmnistatError, UsageError
-from omnistat_lite.report.drawing.chart import charts
+from omnistat_lite.report.drawing.chart import ON_ITS_OWN, charts
 from omnistat_lite.report.drawing.output import save_chart
 from omnistat_lite.report.drawing.style import own_settings
 from omnistat_lite.report.query_result import Series, describe_labels, label_names, series_of, shared_labels
@@ -32,7 +32,7 @@ def write_plot(data: Mapping[str, Any], title: str, path: Path) -> None:
     start = min(series.points[0][0] for series in found)
     caption = f"Time runs from {moment(datetime.fromtimestamp(start).astimezone())}."
     with own_settings():
-        [chart] = charts(to_timeline(found, title, start))
+        [chart] = charts(to_timeline(found, title, start), ON_ITS_OWN)
         save_chart(chart, f"{caption}  {describe_labels(shared_labels(found))}", path)
 
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from omnistat_lite.errors import printable
 from omnistat_lite.report.terminal import Terminal, encodable
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]Inf", re.IGNORECASE)
 
 
 @dataclass
@@ -98,8 +98,5 @@ def print_csv(data: Mapping[str, Any], file: TextIO) -> None:
     found = series_of(data)
     names = label_names(found)
     rows = [[_inert(cell) for cell in row] for row in _rows(found, names)]
-    if data["resultType"] != "string":
-        for row in rows:  # an infinity stays a number for programs that read the file
-            row[-1] = row[-1].replace("'+Inf", "Inf").replace("'-Inf", "-Inf")
     frame = pd.DataFrame(rows, columns=[*map(_inert, names), "time", "value"])
     file.write(encodable(frame.to_csv(index=False, lineterminator="\n"), file))

@@ -63,10 +63,7 @@ def tabulate(
     ranked = sorted([i for i in items if rank(i) is not None] or items, key=lambda item: rank(item) or 0)
     each = max(3, longest // 4)
     extremes = ranked[:each] + ranked[each:][-each:]
-    line = (
-        f"The spread of each column over {len(items):,} {noun}s, then those lowest and highest in"
-        f" {' '.join(columns[0].heading)}. report --json has them all."
-    )
+    line = f"Spread over {len(items):,} {noun}s, then the first column's extremes; --json has all."
     return Section(title, Table(headings, _spread(items, columns) + [row(i) for i in extremes]), [line])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 NOT_MEASURED = "n/a"
@@ -43,7 +43,14 @@ def _duration(seconds: float) -> str:
     return " ".join(parts)
 
 
-_WRITERS = {
+def _in_full(value: float) -> str:
+    if abs(value) < 1e9:
+        return f"{value:,.12g}"
+    power = math.floor(math.log10(abs(value)))
+    return f"{value / 10.0**power:.12g}e{power}"
+
+
+_WRITERS: dict[str, Callable[[float], str]] = {
     "bytes": _size,
     "bytes/s": lambda value: _size(value) + "/s",
     "celsius": lambda value: f"{value:.0f} °C",
@@ -62,7 +69,7 @@ def show(value: float | None, unit: str) -> str:
     """`value` with its unit. One whose unit is unknown keeps its digits."""
     if value is None or not math.isfinite(value):
         return NOT_MEASURED
-    return _WRITERS[unit](value) if unit in _WRITERS else f"{value:,.12g}"
+    return _WRITERS.get(unit, _in_full)(value)
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from omnistat_lite.analysis.timeline import Panel, Timeline
 from omnistat_lite.report.drawing.scales import time_scale, value_scale
-from omnistat_lite.report.drawing.sheet import LEFT, RIGHT, Sheet
+from omnistat_lite.report.drawing.sheet import LEFT, RIGHT, WIDTH, Sheet
 from omnistat_lite.report.drawing.style import ACCENT, INK, MUTED, NO_DATA, RULE, SERIES, Type
 from omnistat_lite.report.units import show
 
 Floats = NDArray[np.float64]
 
 PLOT_LEFT = LEFT + 50
-HEAT_LEFT = LEFT + 78  # leaves room for the rows' names
+WIDE_PLOT_LEFT = LEFT + 78  # room for the names of a heat map's rows, or for numbers written in full
 MOST_HEAT_ROWS = 128
+ON_ITS_OWN = 1.8  # the stretch of a chart that need not share a page
 TITLE, SMALL = Type(9.5, bold=True), Type(6.5, MUTED)
 SCOPES = {
     "gpu": "each GPU",
@@ -30,18 +31,20 @@ SCOPES = {
 NOUNS = {"gpu": "GPUs", "job": "nodes", "node": "nodes"}
 
 
-def charts(timeline: Timeline) -> list[Chart]:
+def charts(timeline: Timeline, stretch: float = 1) -> list[Chart]:
     """The panels with one time axis, and one colour for a node or GPU wherever it appears."""
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
     for panel in timeline.panels:
         names[panel.scope == "gpu"].update(dict.fromkeys(panel.mean.columns))
-    wide = any(len(peers) > len(SERIES) or not timeline.panels[0].unit for peers in names.values() if peers)
-    left = HEAT_LEFT if wide else PLOT_LEFT
-    return [Chart(p, timeline.seconds, list(names[p.scope == "gpu"]), left) for p in timeline.panels]
+    wide = max(map(len, names.values())) > len(SERIES) or not all(panel.unit for panel in timeline.panels)
+    left = WIDE_PLOT_LEFT if wide else PLOT_LEFT
+    return [Chart(p, timeline.seconds, list(names[p.scope == "gpu"]), left, stretch) for p in timeline.panels]
 
 
 class Chart:
-    def __init__(self, panel: Panel, seconds: float, peers: Sequence[str], left: float) -> None:
+    def __init__(
+        self, panel: Panel, seconds: float, peers: Sequence[str], left: float, stretch: float
+    ) -> None:
         self.panel, self._left, self._time = panel, left, time_scale(seconds)
         self._names = [str(name) for name in panel.mean.columns]
         self._mean, self._low, self._high = (
@@ -59,8 +62,8 @@ class Chart:
 
         self._key = self._lay_out_key()
         self._plot_top = 26 + 10 * self._key[-1][1] + 4 if self._key else 20
-        self._plot_height = 62 if self._many else 88
-        self._heat_height = min(124, 8 * len(self._names)) if self._many else 0
+        self._plot_height = stretch * (58 if self._many else 72)
+        self._heat_height = min(stretch * 116, 8 * len(self._names)) if self._many else 0
         self.height = self._plot_top + self._plot_height + (self._heat_height + 22) * self._many + 26
 
     def draw(self, sheet: Sheet, top: float) -> None:
@@ -78,11 +81,11 @@ class Chart:
         self._draw_time_axis(sheet, self._bottom + (self._heat_height + 8) * self._many)
 
     def _across(self, seconds: ArrayLike) -> Floats:
-        return np.interp(np.asarray(seconds, float), (0, self._time.high), (self._left, RIGHT))
+        return np.asarray(np.interp(np.asarray(seconds, float), (0, self._time.high), (self._left, RIGHT)))
 
     def _up(self, values: ArrayLike) -> Floats:
         share = (np.asarray(values, float) - self._scale.low) / (self._scale.high - self._scale.low)
-        return self._bottom - share * self._plot_height
+        return np.asarray(self._bottom - share * self._plot_height)
 
     def _lay_out_key(self) -> list[tuple[float, int, str, str, float]]:
         """Each entry's position, row, words, colour and opacity."""
@@ -160,10 +163,13 @@ class Chart:
     def _draw_heat_map(self, sheet: Sheet, top: float) -> None:
         count, height = len(self._names), self._heat_height
         merged = math.ceil(count / MOST_HEAT_ROWS)  # thinner rows would fall between pixels
-        rows = np.array([np.nanmean(self._mean[:, i : i + merged], axis=1) for i in range(0, count, merged)])
+        # An average of neighbours would hide just what is looked for: the idle, the hot and the silent.
+        distance = abs(self._mean - np.nanmedian(self._mean, axis=1, keepdims=True))
+        oddness = np.nan_to_num(distance, nan=self._scale.high - self._scale.low).sum(axis=0)
+        rows = self._mean.T[[i + oddness[i : i + merged].argmax() for i in range(0, count, merged)]]
         shades = matplotlib.colormaps["viridis"].with_extremes(bad=NO_DATA)
         pixels = shades((rows - self._scale.low) / (self._scale.high - self._scale.low), bytes=True)
-        half = (self._x[-1] - self._x[0]) / (len(self._x) - 1) / 2 if len(self._x) > 1 else RIGHT
+        half = (self._x[-1] - self._x[0]) / (len(self._x) - 1) / 2 if len(self._x) > 1 else WIDTH
         left, right = max(self._left, self._x[0] - half), min(RIGHT, self._x[-1] + half)
         sheet.box(self._left, top, RIGHT - self._left, height, NO_DATA)
         sheet.image(left, top, right - left, height, pixels)
@@ -177,7 +183,7 @@ class Chart:
 
         y = top + height + 24
         if merged > 1:
-            sheet.text(self._left, y, f"each row is the mean of {merged} neighbours", SMALL)
+            sheet.text(self._left, y, f"each row is the least typical of {merged} neighbours", SMALL)
         low, high = (show(end, self.panel.unit) for end in (self._scale.low, self._scale.high))
         x = RIGHT - 50 - SMALL.width(high) - 84
         sheet.text(x - 4, y, low, SMALL, anchor=1)

@@ -87,7 +87,7 @@ class Sheet:
         self._add(PolyCollection(list(outlines), color=colour, alpha=alpha, linewidths=0.5, zorder=1.5))
 
     def image(self, x: float, y: float, width: float, height: float, pixels: ArrayLike) -> None:
-        place = TransformedBbox(Bbox.from_extents(x, y + height, x + width, y), self._points)
-        image = BboxImage(place, interpolation="nearest")
+        place = TransformedBbox(Bbox.from_bounds(x, y, width, height), self._points)
+        image = BboxImage(place, interpolation="nearest", zorder=2)
         image.set_data(pixels)
         self.figure.add_artist(image)

@@ -39,7 +39,7 @@ def _face(bold: bool) -> FT2Font:
 
 @functools.cache
 def _advance(character: str, bold: bool) -> float:
-    """A character's width in ems, as a fraction of the known width of a digit."""
+    """A character's width in ems. Taken against a digit's, as matplotlib's own scale varies by version."""
     face = _face(bold)
     face.set_size(100, 72)
     ratio = face.load_char(ord(character)).linearHoriAdvance / face.load_char(ord("0")).linearHoriAdvance
