@@ -1,7 +1,14 @@
+import contextlib
 import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.cluster import Cluster, Jobs
+from support.tool import Tool, reachable_program_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -34,3 +41,43 @@ def no_surrounding_job(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SLURM", "SRUN_", "FLUX_", "PBS_", "OMNISTAT_")) or "_VISIBLE_DEVICES" in name:
             monkeypatch.delenv(name)
+
+
+@contextlib.contextmanager
+def open_folder():
+    """Any user can reach and write it, as they cannot pytest's own."""
+    folder = Path(tempfile.mkdtemp(prefix="olt-", dir="/tmp"))
+    folder.chmod(0o777)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["chmod", "-R", "u+rwx", folder], check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def program_folder():
+    with open_folder() as spare:
+        yield reachable_program_folder(spare / "venv")
+
+
+@pytest.fixture
+def tool(program_folder):
+    with open_folder() as folder:
+        shutil.copy(Path(__file__).parent / "support/workload.py", folder)
+        tool = Tool(program_folder, folder)
+        yield tool
+        tool.kill_processes()
+
+
+@pytest.fixture(scope="session")
+def two_nodes(program_folder):
+    with open_folder() as folder, Cluster(folder / "c", program_folder=program_folder) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(two_nodes, tool):
+    """Jobs of an unprivileged user, in the tool's folder."""
+    yield Jobs(two_nodes, tool)
+    two_nodes.cancel_all()

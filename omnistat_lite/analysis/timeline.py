@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+
+from omnistat_lite.analysis.curves import Curve, Window
 
 MAX_BUCKETS = 400
 
@@ -30,3 +34,54 @@ class Panel:
 class Timeline:
     seconds: float  # every panel runs from 0 to here
     panels: list[Panel]  # in reading order; none is empty
+
+
+# key: title, unit, scope
+_PANELS = {
+    "gpu_utilization": ("GPU utilisation", "percent", "gpu"),
+    "gpu_memory": ("GPU memory", "bytes", "gpu"),
+    "gpu_power": ("GPU power", "watts", "gpu"),
+    "gpu_temperature": ("GPU temperature", "celsius", "gpu"),
+    "gpu_clock": ("GPU clock", "mhz", "gpu"),
+    "cpu": ("CPU", "cores", "job"),
+    "memory": ("Memory", "bytes", "job"),
+    "read": ("Reading", "bytes/s", "job"),
+    "write": ("Writing", "bytes/s", "job"),
+    "disk_read": ("Local disks, reading", "bytes/s", "node"),
+    "disk_write": ("Local disks, writing", "bytes/s", "node"),
+    "network_in": ("Network, receiving", "bytes/s", "node"),
+    "network_out": ("Network, sending", "bytes/s", "node"),
+}
+
+
+class TimelineBuilder:
+    """Takes curves one at a time and keeps only their buckets."""
+
+    def __init__(self, window: Window, node_count: int) -> None:
+        self._window = window
+        self._starts, self._ends = window.buckets(MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3)
+        self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _PANELS}
+        self._limits: dict[str, set[float | None]] = {key: set() for key in _PANELS}
+
+    def add(self, key: str, column: str, curve: Curve | None, limit: float | None = None) -> None:
+        if curve is None:
+            return
+        curve = curve.where(curve.ends - curve.starts <= self._window.gap_ms)
+        amounts, seconds = curve.integrate(self._starts, self._ends)
+        low, high = curve.extremes(self._starts, self._ends)
+        if (seconds > 0).any():
+            mean = np.clip(amounts / np.where(seconds > 0, seconds, np.nan), low, high)
+            self._columns[key][column] = np.array([mean, low, high], dtype=np.float32)
+            self._limits[key].add(limit)
+
+    def build(self) -> Timeline:
+        widths = (self._ends - self._starts) / 1000
+        middles = np.cumsum(widths) - widths / 2
+        panels = []
+        for key, columns in self._columns.items():
+            if columns:
+                stacked = np.stack(list(columns.values()), axis=-1)
+                mean, low, high = (pd.DataFrame(each, middles, list(columns)) for each in stacked)
+                limit = self._limits[key].pop() if len(self._limits[key]) == 1 else None
+                panels.append(Panel(key, *_PANELS[key], mean, low, high, limit))
+        return Timeline(self._window.seconds, panels)

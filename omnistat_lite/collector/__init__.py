@@ -1,0 +1,1 @@
+"""Samples on a clock, journals and serves HTTP."""

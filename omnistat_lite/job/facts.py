@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from omnistat_lite.process import is_alive, pid_space
+
 
 @dataclass
 class Allocation:
@@ -37,6 +39,13 @@ class Job:
     interruption: str | None = None
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
+    supervisor: tuple[str, int, float] | None = None  # its pid space, pid and start, to see if it lives
+
+    def supervisor_alive(self) -> bool | None:
+        """None where it ran on another machine."""
+        if not self.supervisor or self.supervisor[0] != pid_space():
+            return None
+        return is_alive(*self.supervisor[1:])
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:

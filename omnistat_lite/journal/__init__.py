@@ -1,0 +1,1 @@
+"""The record of a job: files of self-contained blocks. docs/data.md describes the format."""

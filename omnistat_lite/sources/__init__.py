@@ -1,0 +1,1 @@
+"""Each source reads one kind of hardware."""

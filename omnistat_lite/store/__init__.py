@@ -1,0 +1,1 @@
+"""Finds, runs, fills and queries VictoriaMetrics."""

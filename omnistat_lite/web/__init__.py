@@ -1,0 +1,1 @@
+"""Serves a Flask app and checks who calls."""

@@ -1,0 +1,3 @@
+from omnistat_lite.cli import main
+
+main()

@@ -1,0 +1,15 @@
+"""Run by path, as `python -I _boot.py MODULE`: finds the package that it lies in and calls MODULE's main."""
+
+import importlib
+import os
+import site
+import sys
+
+if __name__ == "__main__":
+    packages = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    if packages not in sys.path:
+        sys.path.insert(0, packages)
+    if sys.prefix == sys.base_prefix:
+        # Outside a virtual environment pip may have counted on the user's packages. They come last.
+        sys.path.append(site.getusersitepackages())
+    importlib.import_module(f"omnistat_lite.{sys.argv.pop(1)}").main()

@@ -1,0 +1,77 @@
+"""Which ticks a node has, which it lacks, and why."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+
+import numpy as np
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis.fetch import NodeSamples
+from omnistat_lite.analysis.summary import Coverage, Gap
+from omnistat_lite.job.facts import Job
+
+_SAME_GAP_MS = 1000  # at short intervals a busy node misses ticks here and there
+_IN_FLIGHT_MS = 10_000  # a running job's newest samples may not be written yet
+
+
+def as_time(time_ms: float) -> datetime:
+    return datetime.fromtimestamp(time_ms / 1000, timezone.utc).astimezone()
+
+
+def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[float, float]) -> Coverage:
+    """`bounds` parts this attempt's samples from its neighbours'."""
+    assert job.end_ms is not None
+    interval = round(job.interval_seconds * 1000)
+
+    def events(metric: metrics.Metric) -> list[tuple[int, dict[str, str]]]:
+        return [event for event in samples.events(metric) if bounds[0] <= event[0] < bounds[1]]
+
+    heartbeat = samples.one(metrics.HEARTBEAT)
+    times = heartbeat.times if heartbeat else np.empty(0)
+    times = times[(times >= bounds[0]) & (times < bounds[1])].astype(np.int64)
+    starts = [time_ms for time_ms, _ in events(metrics.COLLECTOR_STARTED)]
+    stops = [time_ms for time_ms, _ in events(metrics.COLLECTOR_STOPPED)]
+    reasons = [(time_ms, labels.get("reason", "")) for time_ms, labels in events(metrics.GAP)]
+
+    def ticks(start: int, end: int) -> int:
+        return max(end // interval - start // interval, 0)
+
+    holes: list[
+        tuple[int, int, int, str]
+    ] = []  # start, end, samples missing, the reason if none was recorded
+    if not len(times):
+        holes.append(
+            (job.start_ms, job.end_ms, ticks(job.start_ms, job.end_ms) + 2, "no sample came from this node")
+        )
+    else:
+        first, last = int(times[0]), int(times[-1])
+        # A node's clock may be a little ahead, so a first sample that was taken in time may not look it.
+        on_time = first in starts and not any(time_ms <= first for time_ms, _ in reasons)
+        if first > job.start_ms and not on_time:
+            holes.append(
+                (job.start_ms, first, max(ticks(job.start_ms, first), 1), "the first samples were lost")
+            )
+        missed = np.diff(times // interval) - 1
+        for index in np.flatnonzero(missed > 0).tolist():
+            start, end = int(times[index]), int(times[index + 1])
+            reason = (
+                "the collector was restarted" if end in starts else "these samples did not reach the journal"
+            )
+            holes.append((start, end, int(missed[index]), reason))
+        stopped_in_time = last in stops and not any(last < time_ms < job.end_ms for time_ms, _ in reasons)
+        in_flight = job.state == "running" and job.end_ms - last < _IN_FLIGHT_MS + interval
+        missing = ticks(last, job.end_ms) + (job.state == "finished")
+        if job.end_ms > last and missing and not stopped_in_time and not in_flight:
+            holes.append((last, job.end_ms, missing, "the collector ended, or hung, before it saved these"))
+
+    gaps: list[Gap] = []
+    reason_times = np.array([time_ms for time_ms, _ in reasons])
+    for start, end, _, fallback in holes:
+        index = int(np.searchsorted(reason_times, start))
+        reason = reasons[index][1] if index < len(reasons) and reasons[index][0] <= end else fallback
+        if gaps and gaps[-1].reason == reason and start - 1000 * gaps[-1].end.timestamp() < _SAME_GAP_MS:
+            gaps[-1].end = as_time(end)
+        else:
+            gaps.append(Gap(samples.node, as_time(start), as_time(end), reason))
+    return Coverage(len(times) + sum(hole[2] for hole in holes), len(times), gaps)

@@ -1,0 +1,142 @@
+"""Samples as functions of time: means, peaks and totals over any window, with gaps left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omnistat_lite.analysis.summary import Stat
+
+Array = NDArray[np.float64]
+
+
+class Trace(NamedTuple):
+    """One series' samples. Times are Unix milliseconds."""
+
+    labels: dict[str, str]
+    times: Array
+    values: Array
+
+
+@dataclass
+class Window:
+    """The time that a report covers: one span, or one for each attempt of a requeued job."""
+
+    spans: list[tuple[int, int]]
+    interval_ms: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.spans) / 1000
+
+    @property
+    def gap_ms(self) -> float:
+        """Samples further apart than this say nothing of the time between them."""
+        return max(2.5 * self.interval_ms, 1000)
+
+    def buckets(self, count: int) -> tuple[Array, Array]:
+        """The starts and ends of about `count` equal buckets, none across the time between spans."""
+        edges = [
+            np.linspace(start, end, 1 + max(round(count * (end - start) / 1000 / self.seconds), 1))
+            for start, end in self.spans
+        ]
+        return np.concatenate([each[:-1] for each in edges]), np.concatenate([each[1:] for each in edges])
+
+
+@dataclass
+class Curve:
+    """Has `values[i]` from `starts[i]` to `ends[i]`, and no value elsewhere."""
+
+    starts: Array
+    ends: Array
+    values: Array
+
+    @classmethod
+    def of_gauge(cls, trace: Trace, window: Window) -> Curve:
+        """Each sample holds half-way to its neighbours, which weighs them by time."""
+        spacing = np.diff(trace.times, prepend=-np.inf, append=np.inf)
+        reach = np.where(spacing <= window.gap_ms, spacing, window.interval_ms) / 2
+        return cls(trace.times - reach[:-1], trace.times + reach[1:], trace.values)
+
+    @classmethod
+    def of_past_means(cls, trace: Trace, window: Window) -> Curve:
+        """Each sample is the mean since the one before."""
+        spacing = np.diff(trace.times, prepend=-np.inf)
+        reach = np.where(spacing <= window.gap_ms, spacing, window.interval_ms)
+        return cls(trace.times - reach, trace.times, trace.values)
+
+    @classmethod
+    def of_counter(cls, trace: Trace) -> Curve:
+        """Growth a second. A counter also tells what happened in a gap, unless it was reset there."""
+        growth = np.diff(trace.values)
+        return cls(trace.times[:-1], trace.times[1:], 1000 * growth / np.diff(trace.times)).where(growth >= 0)
+
+    def where(self, keep: NDArray[np.bool_]) -> Curve:
+        return Curve(self.starts[keep], self.ends[keep], self.values[keep])
+
+    def integrate(self, starts: Array, ends: Array) -> tuple[Array, Array]:
+        """Value times seconds, and the seconds that have a value, between each start and end."""
+        if not len(self.values):
+            return np.zeros(len(starts)), np.zeros(len(starts))
+        knots = np.column_stack([self.starts, self.ends]).ravel()
+        seconds = (self.ends - self.starts) / 1000
+
+        def between(amounts: Array) -> Array:
+            running = np.concatenate([[0], np.cumsum(amounts)]).repeat(2)[1:-1]
+            return np.asarray(np.interp(ends, knots, running) - np.interp(starts, knots, running))
+
+        return between(self.values * seconds), between(seconds)
+
+    def extremes(self, starts: Array, ends: Array) -> tuple[Array, Array]:
+        """The lowest and highest value between each start and end; NaN where there is none."""
+        first = np.searchsorted(self.ends, starts, side="right")
+        beyond = np.searchsorted(self.starts, ends, side="left")
+        ranges = np.column_stack([first, beyond]).ravel()
+        padded = np.append(self.values, np.nan)
+        low, high = (
+            np.where(first < beyond, pick.reduceat(padded, ranges)[::2], np.nan)
+            for pick in (np.fmin, np.fmax)
+        )
+        return low, high
+
+    def total(self, window: Window) -> float | None:
+        amounts, seconds = self.integrate(*_ends(window))
+        return float(amounts.sum()) if seconds.sum() > 0 else None
+
+    def seconds(self, window: Window) -> float:
+        return float(self.integrate(*_ends(window))[1].sum())
+
+    def low(self, window: Window) -> float | None:
+        return float(np.nanmin(self.extremes(*_ends(window))[0])) if self.seconds(window) > 0 else None
+
+    def stat(self, window: Window) -> Stat | None:
+        amounts, seconds = self.integrate(*_ends(window))
+        if seconds.sum() <= 0:
+            return None
+        low, high = self.extremes(*_ends(window))
+        peak = float(np.nanmax(high))
+        # Rounding in the sums must not put the mean of a constant beside it.
+        return Stat(min(max(float(amounts.sum() / seconds.sum()), float(np.nanmin(low))), peak), peak)
+
+
+def _ends(window: Window) -> tuple[Array, Array]:
+    starts, ends = np.array(window.spans, dtype=float).T
+    return starts, ends
+
+
+def total_from_zero(trace: Trace) -> float:
+    """All that a counter counted, where each collector starts it from zero."""
+    growth = np.diff(trace.values, prepend=0)
+    return float(np.where(growth >= 0, growth, trace.values).sum())
+
+
+def add_up(traces: list[Trace]) -> Trace:
+    """Several counters as one, which grows by what they all grow. They need not start together."""
+    times = np.unique(np.concatenate([trace.times for trace in traces]))
+    grown = (np.cumsum(np.maximum(np.diff(trace.values, prepend=trace.values[0]), 0)) for trace in traces)
+    return Trace(
+        {}, times, np.sum([np.interp(times, t.times, each) for t, each in zip(traces, grown)], axis=0)
+    )

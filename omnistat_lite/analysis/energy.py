@@ -1,0 +1,41 @@
+"""Energy from a counter that may stall, step back or reset, checked against power."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from omnistat_lite.analysis.curves import Array, Curve, Trace, Window
+
+_STUCK_BELOW = 0.5  # of the integrated power
+_IMPLAUSIBLE = 10  # times the highest power seen
+_MIN_CHECKED_SECONDS = 2.0  # counters move in steps, so over less time they prove nothing either way
+
+
+def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[float | None, bool]:
+    """Joules, and whether any of them were integrated from power for want of a working counter."""
+    integrated = power.total(window) if power else None
+    if counter is None or len(counter.times) < 2:
+        return integrated, integrated is not None
+    starts, ends = counter.times[:-1], counter.times[1:]
+    seconds = (ends - starts) / 1000
+    joules = _growth(counter.values)
+    if power is not None and integrated:
+        joules[joules > _IMPLAUSIBLE * power.values.max() * (seconds + 1)] = np.nan
+    broken = np.isnan(joules)
+    if power is not None:
+        joules[broken] = power.integrate(starts[broken], ends[broken])[0]
+    curve = Curve(starts, ends, joules / seconds)
+    counted = curve.where(~np.isnan(joules)).total(window)
+    if integrated and (
+        not counted or (window.seconds >= _MIN_CHECKED_SECONDS and counted < _STUCK_BELOW * integrated)
+    ):
+        return integrated, True
+    return counted, power is not None and curve.where(broken).seconds(window) > 0
+
+
+def _growth(values: Array) -> Array:
+    """NaN at a reset. A small step back is a bad reading, and what then makes up for it is not growth."""
+    resets = np.flatnonzero(values[1:] < values[:-1] / 2) + 1
+    growth = np.diff(np.concatenate([np.maximum.accumulate(run) for run in np.split(values, resets)]))
+    growth[resets - 1] = np.nan
+    return growth

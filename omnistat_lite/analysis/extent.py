@@ -1,0 +1,25 @@
+"""When a job's samples begin and end."""
+
+from __future__ import annotations
+
+import time
+
+from omnistat_lite import metrics
+from omnistat_lite.job.facts import Job
+from omnistat_lite.store.client import Client
+
+_DAY_MS = 86_400_000
+
+
+def sample_range(client: Client, job: Job, before_ms: int | None = None) -> tuple[int, int] | None:
+    """The times of the first and last sample, from a day before the job's start."""
+    until = before_ms or max(job.end_ms or round(time.time() * 1000), job.start_ms) + _DAY_MS
+    selector = f"{metrics.HEARTBEAT.series(jobid=job.id)}[{until - job.start_ms + _DAY_MS}ms]"
+    results = [
+        client.query(promql, until)["result"]
+        for promql in (f"min(tfirst_over_time({selector}))", f"max(tlast_over_time({selector}))")
+    ]
+    if not all(results):
+        return None
+    first, last = (round(1000 * float(result[0]["value"][1])) for result in results)
+    return first, last

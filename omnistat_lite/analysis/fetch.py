@@ -1,0 +1,66 @@
+"""Fetches a job's samples a few nodes at a time, so that memory does not grow with the job's width.
+
+Raw samples, rather than PromQL's aggregates: those bridge gaps, and differ between versions.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis.curves import Trace, Window
+from omnistat_lite.metrics import Metric
+from omnistat_lite.store.client import Client
+
+_TICKS_PER_REQUEST = 20_000
+_NODES_PER_REQUEST = 50
+_UNUSED = (
+    metrics.RECEIPT,
+    metrics.JOB_INFO,
+    metrics.HOST_CPU_SECONDS,
+    metrics.HOST_LOAD,
+    metrics.HOST_BOOT_TIME,
+)
+
+
+class NodeSamples:
+    def __init__(self, node: str) -> None:
+        self.node = node
+        self.traces: dict[str, list[Trace]] = defaultdict(list)
+
+    def all(self, metric: Metric, **labels: str) -> list[Trace]:
+        return [trace for trace in self.traces[metric.name] if labels.items() <= trace.labels.items()]
+
+    def one(self, metric: Metric, **labels: str) -> Trace | None:
+        """The metric as one trace, also where a label changed on the way."""
+        traces = self.all(metric, **labels)
+        if len(traces) <= 1:
+            return traces[0] if traces else None
+        times, first = np.unique(np.concatenate([trace.times for trace in traces]), return_index=True)
+        newest = max(traces, key=lambda trace: trace.times[-1])
+        return Trace(newest.labels, times, np.concatenate([trace.values for trace in traces])[first])
+
+    def highest(self, metric: Metric, **labels: str) -> float | None:
+        return max((float(trace.values.max()) for trace in self.all(metric, **labels)), default=None)
+
+    def events(self, metric: Metric) -> list[tuple[int, dict[str, str]]]:
+        found = [(int(time_ms), trace.labels) for trace in self.all(metric) for time_ms in trace.times]
+        return sorted(found, key=lambda event: event[0])
+
+
+def fetch_nodes(client: Client, job_id: str, nodes: Sequence[str], window: Window) -> Iterator[NodeSamples]:
+    ticks = 1000 * window.seconds / window.interval_ms
+    size = int(min(max(_TICKS_PER_REQUEST // (ticks + 1), 1), _NODES_PER_REQUEST))
+    names = "|".join(name for name, metric in metrics.CATALOGUE.items() if metric not in _UNUSED)
+    for first in range(0, len(nodes), size):
+        batch = {metrics.clean_label(node): NodeSamples(node) for node in nodes[first : first + size]}
+        shared = f'__name__=~"{names}",jobid={metrics.quote(job_id)}'
+        for labels, times, values in client.export(
+            [f"{shared},instance={metrics.quote(node)}" for node in batch]
+        ):
+            trace = Trace(labels, np.array(times, dtype=float), np.array(values, dtype=float))
+            batch[labels["instance"]].traces[labels["__name__"]].append(trace)
+        yield from batch.values()

@@ -1,0 +1,82 @@
+"""One node's figures: the job's own share, and the node as a whole."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis.curves import Curve, Trace, Window, add_up, total_from_zero
+from omnistat_lite.analysis.fetch import NodeSamples
+from omnistat_lite.analysis.summary import NodeUsage, Stat, WholeNode
+from omnistat_lite.analysis.timeline import TimelineBuilder
+from omnistat_lite.job.facts import Allocation
+from omnistat_lite.metrics import Metric
+
+
+def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: TimelineBuilder) -> NodeUsage:
+    usage = NodeUsage(samples.node, cpu_cores_allocated=held.cores, memory_allocated_bytes=held.memory_bytes)
+    restarts = [time_ms for time_ms, _ in samples.events(metrics.COLLECTOR_STARTED)]
+
+    def counted(metric: Metric, panel: str, limit: float | None = None) -> tuple[float | None, float]:
+        """The total, and the seconds in which it was being counted."""
+        trace = samples.one(metric)
+        if not trace:
+            return None, 0
+        curve = Curve.of_counter(trace)
+        curve = curve.where(~np.isin(curve.ends, restarts))
+        plots.add(panel, samples.node, _without_slivers(curve, window), limit)
+        return total_from_zero(trace), curve.seconds(window)
+
+    usage.cpu_seconds, seconds = counted(metrics.JOB_CPU_SECONDS, "cpu", held.cores)
+    if usage.cpu_seconds is not None and seconds > 0:
+        mean = usage.cpu_seconds / seconds
+        usage.cpu_cores = Stat(mean, max(mean, samples.highest(metrics.JOB_CPU_CORES) or 0))
+    usage.read_bytes = counted(metrics.JOB_READ, "read")[0]
+    usage.written_bytes = counted(metrics.JOB_WRITTEN, "write")[0]
+
+    if memory := samples.one(metrics.JOB_MEMORY):
+        usage.method = memory.labels.get("method")
+        curve = Curve.of_gauge(memory, window)
+        plots.add("memory", samples.node, curve, held.memory_bytes)
+        if stat := curve.stat(window):
+            peaks = (
+                samples.highest(metric) or 0 for metric in (metrics.JOB_MEMORY_PEAK, metrics.COMMAND_PEAK)
+            )
+            usage.memory_bytes = Stat(stat.mean, max(stat.max, *peaks))
+    usage.whole_node = _whole_node(samples, window, plots)
+    return usage
+
+
+def _without_slivers(curve: Curve, window: Window) -> Curve:
+    """The first and last sample can fall just beside a tick, where a rate is mostly rounding."""
+    keep = curve.ends - curve.starts >= window.interval_ms / 4
+    return curve.where(keep) if keep.any() else curve
+
+
+def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) -> WholeNode:
+    def grown(metric: Metric, panel: str | None = None) -> float | None:
+        traces = samples.all(metric)
+        if not traces:
+            return None
+        curve = Curve.of_counter(add_up(traces))
+        if panel:
+            plots.add(panel, samples.node, _without_slivers(curve, window))
+        total = curve.total(window)
+        return None if total is None else round(total)
+
+    busy = samples.one(metrics.HOST_CPU_BUSY)
+    available = samples.one(metrics.HOST_MEMORY_AVAILABLE)
+    memory = samples.highest(metrics.HOST_MEMORY_TOTAL)
+    used = Trace({}, available.times, memory - available.values) if available and memory else None
+    cores = samples.highest(metrics.HOST_LOGICAL_CORES)
+    return WholeNode(
+        cpu_cores=Curve.of_past_means(busy, window).stat(window) if busy else None,
+        logical_cores=int(cores) if cores else None,
+        memory_used_bytes=Curve.of_gauge(used, window).stat(window) if used else None,
+        memory_total_bytes=memory,
+        disk_read_bytes=grown(metrics.HOST_DISK_READ, "disk_read"),
+        disk_written_bytes=grown(metrics.HOST_DISK_WRITTEN, "disk_write"),
+        network_received_bytes=grown(metrics.NETWORK_RECEIVED, "network_in"),
+        network_sent_bytes=grown(metrics.NETWORK_SENT, "network_out"),
+        network_errors=grown(metrics.NETWORK_ERRORS),
+    )

@@ -1,0 +1,65 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import click
+
+from omnistat_lite.config import values
+from omnistat_lite.config.load import load_settings
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
+
+
+def _check_interval(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    try:
+        values.interval(text or "auto", {})
+    except ValueError as fix:
+        raise click.BadParameter(f"{text!r}: {fix}") from None
+    return text
+
+
+data = click.option("--data", metavar="DIR", help="The data folder. [default: ./omnistat-data]")
+job = click.option(
+    "--job", "job_id", metavar="ID", help="Which job. [default: the surrounding one, else the newest]"
+)
+config = click.option("--config", metavar="FILE", help="A configuration file. None is needed.")
+interval = click.option(
+    "--interval",
+    metavar="S",
+    callback=_check_interval,
+    help="Time between samples: 10, 0.5, 500ms... [default: auto]",
+)
+strict = click.option(
+    "--strict", is_flag=True, help="Fail if monitoring does. Otherwise that is only a warning."
+)
+
+
+def settings(config: str | None, data: str | None, interval: str | None = None) -> Settings:
+    return load_settings(config, os.environ, data=data, interval=interval)
+
+
+def settings_or_defaults(config: str | None, data: str | None, interval: str | None = None) -> Settings:
+    """For the commands in a job script: a slip in a file must cost neither the job nor its report."""
+    try:
+        return settings(config, data, interval)
+    except UsageError as error:
+        warn(f"{error}. Going on with the default settings")
+    data = data or os.environ.get("OMNISTAT_VICTORIA_DATADIR") or Settings.victoria_datadir
+    return Settings(
+        victoria_datadir=values.path(data, os.environ), interval=values.interval(interval or "auto", {})
+    )
+
+
+@contextlib.contextmanager
+def sparing_the_job(consequence: str, strict: bool = False) -> Iterator[None]:
+    """Whatever fails in here costs the job one line of warning."""
+    try:
+        yield
+    except Exception as error:
+        if strict:
+            raise error if isinstance(error, OmnistatError) else OmnistatError(describe(error)) from None
+        warn(f"{consequence}: {describe(error)}")

@@ -1,0 +1,85 @@
+"""What the commands that read a job share: finding it, and a server that holds it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from omnistat_lite import rms
+from omnistat_lite.cli import options
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.job.folder import Recording, find_recording
+from omnistat_lite.launcher.session import find_session, live_server
+from omnistat_lite.store.binary import find_binary
+from omnistat_lite.store.client import Client
+from omnistat_lite.store.fill import fill
+from omnistat_lite.store.private import private_server
+
+
+@contextlib.contextmanager
+def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
+    """Shown only on a terminal, and gone when the work is."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        line = bar.add_task(task, total=None)
+        yield lambda done, total: bar.update(line, completed=done, total=total)
+
+
+@contextlib.contextmanager
+def opened_job(
+    data: str | None, job_id: str | None, config: str | None, *, own_server: bool = False
+) -> Iterator[tuple[Client, Recording]]:
+    settings = options.settings(config, data)
+    recording = choose_job(settings, job_id, data_given=bool(data))
+    live = None if own_server else _live_client(recording)
+    if live:
+        yield live, recording
+        return
+    with contextlib.ExitStack() as stack:
+        binary = _binary(settings)
+        with progress_bar("Reading the journals") as progress:
+            client = stack.enter_context(private_server(binary, [recording], progress))
+        yield client, recording
+
+
+def choose_job(settings: Settings, job_id: str | None, data_given: bool) -> Recording:
+    data = Path(settings.victoria_datadir)
+    if job_id:
+        return find_recording(data, job_id)
+    surrounding = rms.detect(os.environ).job_id()
+    found = find_session(surrounding, settings.victoria_datadir, under_run=True)
+    if found and found[1]["folder"] and (not data_given or found[1]["data"] == settings.victoria_datadir):
+        return find_recording(Path(found[1]["folder"]), None)
+    with contextlib.suppress(OmnistatError):
+        return find_recording(data, surrounding)
+    newest = find_recording(data, None)
+    tell(f"{data} does not hold the surrounding job, {surrounding}. Reading its newest, {newest.job.id}")
+    return newest
+
+
+def _live_client(recording: Recording) -> Client | None:
+    """The job's own server, brought up to the journals' last block."""
+    if server := live_server(recording.folder.path):
+        with contextlib.suppress(OmnistatError):  # it may be stopping
+            client = Client(server["url"], server["password"])
+            fill(client, [recording.folder.journal])
+            return client
+    return None
+
+
+def _binary(settings: Settings) -> Path:
+    if binary := find_binary(settings, os.environ):
+        return binary
+    from omnistat_lite.store.install import install_binary
+
+    tell("VictoriaMetrics was not found, so it is being installed into your cache")
+    return install_binary(os.environ, tell)

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import opened_job, progress_bar
+from omnistat_lite.errors import tell
+
+if TYPE_CHECKING:
+    from omnistat_lite.analysis.summary import Summary
+    from omnistat_lite.analysis.timeline import Timeline
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON instead of text.")
+@click.option(
+    "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
+)
+@click.option(
+    "--png", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Also write pictures."
+)
+@options.data
+@options.job
+@options.config
+def report(
+    as_json: bool,
+    pdf: Path | None,
+    png: Path | None,
+    data: str | None,
+    job_id: str | None,
+    config: str | None,
+) -> None:
+    """Report on a running, finished or killed job.
+
+    \b
+    Example:
+      omnistat-lite report --job 1234 --pdf 1234.pdf
+    """
+    with opened_job(data, job_id, config) as (client, recording), progress_bar("Summing up") as progress:
+        from omnistat_lite.analysis.summarize import summarize
+
+        summary, timeline = summarize(client, recording.job, progress)
+    if as_json:
+        print(json.dumps(summary.to_json(), indent=2))
+    else:
+        from omnistat_lite.report.text import print_summary
+
+        print_summary(summary, sys.stdout)
+    sys.stdout.flush()
+    draw(summary, timeline, pdf, png)
+
+
+def draw(summary: Summary, timeline: Timeline, pdf: Path | None = None, png: Path | None = None) -> None:
+    if pdf:
+        with progress_bar("Drawing the PDF") as progress:
+            from omnistat_lite.report.pdf import write_pdf
+
+            write_pdf(summary, timeline, pdf, progress)
+        tell(f"the PDF is {pdf}")
+    if png:
+        with progress_bar("Drawing the pictures") as progress:
+            from omnistat_lite.report.png import write_pngs
+
+            count = len(write_pngs(summary, timeline, png, progress))
+        tell(f"{count} pictures are in {png}")

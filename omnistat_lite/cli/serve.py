@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import time
+from collections.abc import Iterable
+
+import click
+
+from omnistat_lite.analysis.extent import sample_range
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import opened_job
+from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.store.fill import fill
+
+_REFRESH_SECONDS = 5.0
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]")
+@options.data
+@options.job
+@options.config
+def serve(port: int, data: str | None, job_id: str | None, config: str | None) -> None:
+    """Serve a job through the Prometheus API, read-only, for Grafana or curl.
+
+    The first line of output is the URL. Only you can connect, from this machine or through an ssh tunnel.
+
+    \b
+    Example:
+      omnistat-lite serve --job 1234 --port 9090
+    """
+    from omnistat_lite.web import access, proxy, server
+
+    try:
+        listener = server.listen(server.LOOPBACK, port)
+    except OmnistatError as error:
+        raise OmnistatError(f"{error}. Choose another --port, or leave it out.") from None
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # A server of its own, so that this one goes on when the job ends.
+    with (
+        opened_job(data, job_id, config, own_server=True) as (client, recording),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        job = recording.job
+
+        def ask(path: str, arguments: list[tuple[str, str]]) -> tuple[int, str, Iterable[bytes]]:
+            # Left to itself the server looks at the last few minutes, long after the job.
+            given = {name for name, _ in arguments}
+            if path.endswith("/query") and "time" not in given:
+                arguments.append(("time", str(last_ms / 1000)))
+            elif "query" not in path and "start" not in given:
+                arguments.append(("start", str(first_ms / 1000)))
+            try:
+                response = client.request(path, data=arguments, stream=True)
+            except OmnistatError as error:
+                return 502, "text/plain", [str(error).encode()]
+            return (
+                response.status_code,
+                response.headers.get("Content-Type", ""),
+                response.iter_content(1 << 16),
+            )
+
+        first_ms, last_ms = sample_range(client, job) or (job.start_ms, job.start_ms)
+        app = proxy.make_proxy(ask)
+        access.admit_only_owner(app, listener.getsockname()[1])
+        server.serve_in_background(app, listener, threads=4)
+        print(f"http://{server.authority(listener)}", flush=True)
+        when = (
+            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each / 1000)) for each in (first_ms, last_ms)
+        )
+        tell(f"serving job {job.id}, sampled from {' to '.join(when)}. Ctrl-C ends this")
+        while job.end_ms is None:
+            time.sleep(_REFRESH_SECONDS)
+            job = recording.folder.load()
+            if fill(client, [recording.folder.journal]):
+                first_ms, last_ms = sample_range(client, job) or (first_ms, last_ms)
+        while True:
+            signal.pause()

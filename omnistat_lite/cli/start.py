@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import os
+
+import click
+
+from omnistat_lite import rms
+from omnistat_lite.cli import options
+from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.launcher.session import open_session
+
+
+@click.command()
+@options.interval
+@options.strict
+@options.data
+@options.config
+def start(interval: str | None, strict: bool, data: str | None, config: str | None) -> None:
+    """Start collecting on every node of the job, until 'stop'.
+
+    \b
+    Example:
+      omnistat-lite start --interval 5
+      srun ./my_app
+      omnistat-lite stop
+    """
+    with options.sparing_the_job("the job runs unmonitored", strict):
+        settings = (options.settings if strict else options.settings_or_defaults)(config, data, interval)
+        scheduler = rms.detect(os.environ)
+        script = scheduler.script()
+        session, opened = open_session(settings, scheduler, script, lasting=True, name=script.name)
+        tell(
+            f"{'already ' if opened['joined'] else ''}collecting job {opened['job']} into {opened['folder']}"
+        )
+        if strict and not opened["whole"]:
+            raise OmnistatError("monitoring started only in part, and --strict was given")
+        session.close()

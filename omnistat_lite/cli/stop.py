@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import os
+import shlex
+
+import click
+
+from omnistat_lite import rms
+from omnistat_lite.cli import options
+from omnistat_lite.errors import tell
+from omnistat_lite.launcher.session import find_session
+
+
+@click.command()
+@click.option("--collectors", is_flag=True, help="Stop only the collectors. The server goes on answering.")
+@click.option("--server", is_flag=True, help="Stop only VictoriaMetrics. The collectors go on journalling.")
+@options.strict
+@options.data
+@click.option("--job", "job_id", metavar="ID", help="Which job. [default: the one that this script started]")
+@options.config
+def stop(
+    collectors: bool, server: bool, strict: bool, data: str | None, job_id: str | None, config: str | None
+) -> None:
+    """Take the last sample, save the job's folder and end what 'start' started.
+
+    \b
+    Example:
+      omnistat-lite stop
+    """
+    with options.sparing_the_job("stopping did not finish, but the samples so far are kept", strict):
+        settings = (options.settings if strict else options.settings_or_defaults)(config, data)
+        found = find_session(job_id or rms.detect(os.environ).job_id(), settings.victoria_datadir)
+        if not found:
+            tell("nothing to stop here. For a job that another shell started, give --job")
+            return
+        closed = found[0].stop(collectors=collectors or not server, server=server or not collectors)
+        if closed["over"]:
+            tell(f"stopped. For the report: omnistat-lite report --data {shlex.quote(closed['folder'])}")

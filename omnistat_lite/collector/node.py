@@ -1,0 +1,157 @@
+"""The collector that the launcher starts on each node of a job.
+
+It stops when its standard input ends, which also happens when the launcher dies, or on SIGINT.
+The scheduler's other signals make it flush and go on: the application may still be writing a checkpoint.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import select
+import signal
+import socket
+import time
+from pathlib import Path
+
+from omnistat_lite import rms
+from omnistat_lite.collector.core import Collector
+from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan
+from omnistat_lite.collector.uplink import Uplink
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.journal.block import Packer
+from omnistat_lite.journal.outlet import Outlet
+from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
+from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, Clock, set_name, within
+from omnistat_lite.sources.base import Context
+
+_BUSY = "the node was too busy to sample on time"
+_SUSPENDED = "the job was suspended"
+_LINGER_SECONDS = 2.0  # after the job is told to end and none of its processes is left here
+
+
+class _NodeCollector:
+    def __init__(self, plan: Plan, signals: int) -> None:
+        self._plan = plan
+        self._signals = signals
+        self._scheduler = rms.named(plan.job.scheduler, os.environ)
+        self._node = self._scheduler.collector_node(plan.job)
+        self._uplink = Uplink(self._node)
+        logging.getLogger().addHandler(self._uplink)
+        self._clock = Clock()
+        self._beside_launcher = self._node == plan.launcher_node
+        context = Context(plan.settings, self._node, plan.job, dict(os.environ))
+        if self._beside_launcher:
+            context.root_pid, context.launcher_pid = plan.root_pid, plan.launcher_pid
+        self._collector = Collector(context, plan.job.interval_seconds, self._clock)
+        writer = new_writer_id()
+        self._packer = Packer(writer)
+        self._outlet = Outlet(SegmentWriter(Path(plan.journal), self._node, writer), self._uplink.send_block)
+        self._flush_at: float | None = None
+        self._ending = False
+        self._last_busy = 0.0
+
+    def run(self) -> None:
+        # Imported here so that the vendor's child loads its library meanwhile.
+        from omnistat_lite.collector.app import Backlog, make_app
+        from omnistat_lite.web import access, server
+
+        self._backlog = Backlog()
+        address = (
+            server.LOOPBACK if self._beside_launcher else self._address_towards_launcher() or server.LOOPBACK
+        )
+        warning = None
+        try:
+            listener = server.listen(address, self._plan.settings.port or 0)
+        except OmnistatError:
+            listener = server.listen(address, 0)
+            warning = f"port {self._plan.settings.port} is taken on {self._node}, so a free one is used"
+        app = make_app(self._collector, self._backlog)
+        access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256)
+        self._collector.start()
+        server.serve_in_background(app, listener)
+        self._flush()
+        self._uplink.send("ready", target=server.authority(listener), warning=warning, pid=os.getpid())
+        try:
+            self._collector.stop(self._sample_until_stopped())
+        finally:
+            self._flush()
+            self._outlet.close()
+            with contextlib.suppress(OSError):
+                within(1, self._collector.close)
+            self._uplink.send("stopped")
+            self._uplink.drain(2)
+
+    def _address_towards_launcher(self) -> str | None:
+        def look_up() -> str:
+            host = self._scheduler.launcher_address() or self._plan.launcher_host
+            family, kind, _, _, target = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, kind) as probe:
+                probe.connect(target)  # chooses a route, and sends nothing
+                return str(probe.getsockname()[0])
+
+        try:
+            return within(2, look_up)
+        except OSError:
+            logging.warning(
+                "no route to %s: this node's samples come from its journal", self._plan.launcher_host
+            )
+            return None
+
+    def _sample_until_stopped(self) -> str:
+        watched = [self._signals, 0]
+        excuse = _BUSY
+        while True:
+            waits = [self._collector.seconds_to_tick(), 0.5 if self._ending else 60]
+            if self._flush_at is not None:
+                waits.append(self._flush_at - time.monotonic())
+            readable = select.select(watched, [], [], max(min(waits), 0))[0]
+            if not readable:  # a signal that ends a suspension arrives just after the time-out
+                readable = select.select(watched, [], [], 0)[0]
+            received = set(os.read(self._signals, 256)) if self._signals in readable else set()
+            if signal.SIGCONT in received:
+                excuse = _SUSPENDED
+            if signal.SIGINT in received or (0 in readable and not os.read(0, 256)):
+                return excuse
+            if self._collector.sample_if_due(excuse):
+                excuse = _BUSY
+                self._flush_at = self._flush_at or time.monotonic() + (
+                    0.05 if self._ending else self._plan.flush_seconds
+                )
+            warnings = received.intersection((*ENDING_SIGNALS, *WARNING_SIGNALS))
+            if warnings or (self._flush_at and time.monotonic() >= self._flush_at):
+                self._flush()
+            self._outlet.tend()
+            for number in warnings:
+                self._uplink.send("signal", number=number)
+            if not self._ending and warnings.intersection(ENDING_SIGNALS):
+                self._ending, self._last_busy = True, time.monotonic()
+            if self._ending and self._job_is_over():
+                return excuse
+
+    def _job_is_over(self) -> bool:
+        """For when the launcher cannot say so: a task that lingers keeps the node from its next job."""
+        now = time.monotonic()
+        if now - self._last_busy > 0.4 and self._collector.job_has_processes():
+            self._last_busy = now
+        return now - self._last_busy > _LINGER_SECONDS
+
+    def _flush(self) -> None:
+        self._flush_at = None
+        if tables := self._collector.recorder.take():
+            block = self._packer.pack(self._collector.tags.labels(), tables)
+            self._outlet.put(block)
+            self._backlog.add(block)
+
+
+def main() -> None:
+    set_name("omnistat-node")
+    os.chdir("/")  # the job's own folder may be on a file system that stalls
+    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake)
+    for number in (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT, signal.SIGCONT):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    _NodeCollector(Plan.decode(os.environ.pop(PLAN_VARIABLE)), signals).run()
+    os._exit(0)  # threads may be stuck in a source

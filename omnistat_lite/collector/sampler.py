@@ -1,0 +1,132 @@
+"""Reads sources so that one that fails or blocks costs only its own metrics."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from omnistat_lite.errors import describe
+from omnistat_lite.process import in_background
+from omnistat_lite.sources.base import Context, Reading, Source
+
+STUCK_SECONDS = 2.0
+
+
+class Tick(NamedTuple):
+    time_ms: int
+    edge: bool = False  # the first or last sample, which no source sits out
+
+
+class Sink(Protocol):
+    def record(self, source: str, time_ms: int, reading: Reading) -> None: ...
+
+    def fail(self, source: str, reason: str) -> None: ...
+
+
+def discover(
+    finders: Iterable[tuple[str, Callable[[Context], list[Source]]]], context: Context
+) -> list[Source]:
+    sources = []
+    for name, find in finders:
+        try:
+            sources += find(context)
+        except Exception as error:
+            context.note(name, describe(error))
+    return sources
+
+
+class _Lane:
+    """A thread that reads its sources in turn."""
+
+    def __init__(self, sources: list[Source], read: Callable[[Source, Tick], None]) -> None:
+        self.sources = sources
+        self.current: tuple[Source, float] | None = None  # the one being read, and since when
+        self._read = read
+        self._tick: Tick | None = None
+        self._waiting: list[Source] = []
+        self._changed = threading.Condition()
+        in_background(self._work)
+
+    def give(self, tick: Tick, sources: list[Source] | None = None) -> None:
+        with self._changed:
+            self._tick, self._waiting = tick, list(self.sources if sources is None else sources)
+            self._changed.notify_all()
+
+    def wait(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._waiting and not self.current, max(seconds, 0))
+
+    def split(self, tick: Tick, patience: float) -> _Lane | None:
+        """Keep only the source that is blocking, and hand the others to a new lane."""
+        with self._changed:
+            if not self.current or time.monotonic() - self.current[1] < patience:
+                return None
+            stuck = self.current[0]
+            rest = _Lane([source for source in self.sources if source is not stuck], self._read)
+            rest.give(tick, [source for source in self._waiting if source is not stuck])
+            self.sources, self._waiting = [stuck], []
+            return rest
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self.current = None
+                while not self._waiting or not self._tick:
+                    self._changed.notify_all()
+                    self._changed.wait()
+                source, tick = self._waiting.pop(0), self._tick
+                self.current = (source, time.monotonic())
+            self._read(source, tick)
+
+
+class Sampler:
+    """One thread serves all sources, which is cheapest, until one blocks. That one then keeps the thread."""
+
+    def __init__(self, sources: list[Source], sink: Sink, interval: float) -> None:
+        self._sources = sources
+        self._sink = sink
+        self._patience = min(max(interval / 4, 0.1), 0.5)
+        self._read_at: dict[str, int] = {}
+        self._main = _Lane([source for source in sources if not source.slow], self._read)
+        self._apart = [_Lane([source], self._read) for source in sources if source.slow]
+
+    def sample(self, tick: Tick) -> None:
+        """Returns when every source that is not known to block has been read."""
+        for lane in self._apart:
+            if not lane.current:
+                lane.give(tick)
+        self._main.give(tick)
+        while not self._main.wait(self._patience):
+            if rest := self._main.split(tick, self._patience / 2):
+                self._apart.append(self._main)
+                self._main = rest
+        if tick.edge:
+            deadline = time.monotonic() + 0.5
+            for lane in self._apart:
+                lane.wait(deadline - time.monotonic())
+        for lane in self._apart:
+            current = lane.current
+            if current and not current[0].slow and time.monotonic() - current[1] > STUCK_SECONDS:
+                self._sink.fail(current[0].name, f"a read did not return within {STUCK_SECONDS:g} s")
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
+
+    def _read(self, source: Source, tick: Tick) -> None:
+        period_ms = round(source.period * 1000)
+        last = self._read_at.get(source.name)
+        if (
+            period_ms
+            and last is not None
+            and not tick.edge
+            and tick.time_ms // period_ms == last // period_ms
+        ):
+            return
+        self._read_at[source.name] = tick.time_ms
+        try:
+            self._sink.record(source.name, tick.time_ms, source.read())
+        except Exception as error:
+            self._sink.fail(source.name, describe(error))

@@ -1,0 +1,63 @@
+"""A collector's way to the launcher: its standard output, which the scheduler carries."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import logging
+import os
+import queue
+from typing import Any
+
+from omnistat_lite.collector.plan import format_message
+from omnistat_lite.journal.block import Block
+from omnistat_lite.process import in_background
+
+_MAX_WAITING_LINES = 20_000
+_PIECE_CHARACTERS = 600  # srun mixes the nodes' output in pieces of 1 KiB, so a line must be shorter
+
+
+class Uplink(logging.Handler):
+    """Never blocks its caller, even if nobody reads the other end. Log records go this way too."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__()
+        self._node = node
+        self._lines: queue.Queue[list[bytes] | None] = queue.Queue(_MAX_WAITING_LINES)
+        self._thread = in_background(self._write)
+
+    def send(self, kind: str, **details: Any) -> None:
+        self._put([format_message(self._node, kind, **details)])
+
+    def send_block(self, block: Block) -> None:
+        text = base64.b64encode(block.data).decode()
+        starts = range(0, len(text), _PIECE_CHARACTERS)
+        self._put(
+            [
+                format_message(
+                    self._node,
+                    "block",
+                    piece=text[at : at + _PIECE_CHARACTERS],
+                    first=at == 0,
+                    last=at == starts[-1],
+                )
+                for at in starts
+            ]
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", text=record.getMessage()[:_PIECE_CHARACTERS])
+
+    def drain(self, seconds: float) -> None:
+        self._put(None)
+        self._thread.join(seconds)
+
+    def _put(self, lines: list[bytes] | None) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put_nowait(lines)
+
+    def _write(self) -> None:
+        while lines := self._lines.get():
+            for line in lines:
+                with contextlib.suppress(OSError):
+                    os.write(1, line)

@@ -1,0 +1,92 @@
+"""The child that loads a vendor's library. It imports no Flask."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from omnistat_lite.collector.sampler import Sampler, Tick, discover
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.job.facts import Job
+from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name
+from omnistat_lite.sources.base import Context, Reading, Source
+
+
+class _Answers:
+    """Collects what the sources say, and sends it to the parent once a tick."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._output = os.fdopen(descriptor, "wb")
+        self._lock = threading.Lock()
+        self._layouts: dict[str, list[str]] = {}
+        self._readings: list[Any] = []
+        self._failures: list[tuple[str, str]] = []
+
+    def record(self, source: str, time_ms: int, reading: Reading) -> None:
+        series = list(reading)
+        with self._lock:
+            known = self._layouts.get(source) == series
+            self._layouts[source] = series
+            self._readings.append([source, time_ms, None if known else series, list(reading.values())])
+
+    def fail(self, source: str, reason: str) -> None:
+        with self._lock:
+            self._failures.append((source, reason))
+
+    def send(self, time_ms: int) -> None:
+        with self._lock:
+            line = json.dumps([time_ms, self._readings, self._failures])
+            self._readings, self._failures = [], []
+        self._output.write(line.encode() + b"\n")
+        self._output.flush()
+
+
+class _Trailed(Source):
+    def __init__(self, source: Source, trail: int) -> None:
+        self.name, self.period, self.slow = source.name, source.period, source.slow
+        self._source = source
+        self._trail = trail
+        self._mark = source.name.encode().ljust(64)
+
+    def read(self) -> Reading:
+        os.pwrite(self._trail, self._mark, 0)
+        try:
+            return self._source.read()
+        finally:
+            os.pwrite(self._trail, b" " * 64, 0)
+
+
+def main() -> None:
+    set_name("omnistat-gpu")
+    for number in (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)  # the parent decides when to stop
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    answers = _Answers(os.dup(1))
+    os.dup2(2, 1)  # bindings print
+    orders = json.loads(sys.stdin.buffer.readline())
+    proc, sysfs, dev = map(Path, orders["roots"])
+    job = Job.from_json(orders["job"]) if orders["job"] else None
+    settings = Settings(**orders["settings"])
+    context = Context(settings, orders["node"], job, dict(os.environ), proc, sysfs, dev, note=answers.fail)
+    found = discover([(orders["name"], importlib.import_module(orders["module"]).discover)], context)
+    sources: list[Source] = [
+        _Trailed(each, orders["trail"]) for each in found if each.name not in orders["left_out"]
+    ]
+    answers.send(0)
+    if sources:
+        sampler = Sampler(sources, answers, orders["interval"])
+        for line in sys.stdin.buffer:
+            time_ms, edge, sent_at = json.loads(line)
+            # A tick that has waited too long would put today's values under yesterday's time.
+            if edge or time.monotonic() - sent_at < max(orders["interval"], 0.05):
+                sampler.sample(Tick(time_ms, edge))
+            answers.send(time_ms)
+    os._exit(0)  # a library's own exit code may hang

@@ -1,0 +1,148 @@
+"""A job's folder, and finding it in a data folder."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import platform
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from omnistat_lite import __version__
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.job.facts import Job
+
+FORMAT = 1
+MAX_FACTS_BYTES = 32 << 20
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A new file that takes the place of `path` once it is whole."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _folder_name(job_id: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", job_id)[:200]
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def facts(self) -> Path:
+        return self.path / "job.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def index(self) -> Path:
+        return self.path / "victoria.tar"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "job.log"
+
+    @property
+    def pdf(self) -> Path:
+        return self.path / "report.pdf"
+
+    @classmethod
+    def claim(cls, data: Path, job: Job) -> JobFolder:
+        """A new folder: `17`, or `17.2` for a second recording of job 17. mkdir settles races."""
+        data.mkdir(parents=True, exist_ok=True)
+        name = _folder_name(job.id)
+        for number in itertools.count(1):
+            folder = cls(data / (name if number == 1 else f"{name}.{number}"))
+            with contextlib.suppress(FileExistsError):
+                folder.path.mkdir()
+                break
+        folder.journal.mkdir()
+        return folder
+
+    def save(self, job: Job, settings: Settings) -> None:
+        record = {
+            "format": FORMAT,
+            **asdict(job),
+            "versions": {"omnistat-lite": __version__, "python": platform.python_version()},
+            "settings": asdict(settings),
+        }
+        with replacing(self.facts) as draft:
+            draft.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")
+
+    def load(self) -> Job:
+        try:
+            if not self.facts.is_file() or self.facts.stat().st_size > MAX_FACTS_BYTES:
+                raise ValueError(f"not a file of at most {MAX_FACTS_BYTES >> 20} MiB")
+            record = json.loads(self.facts.read_bytes())
+            if record["format"] > FORMAT:
+                raise OmnistatError(f"{self.path} was written by a later release. Upgrade omnistat-lite.")
+            return Job.from_json(record)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise OmnistatError(
+                f"cannot read {self.facts} ({describe(error)}). Restore it from a copy of the folder."
+            ) from None
+
+
+@dataclass
+class Recording:
+    """What one `run` or `start` left."""
+
+    folder: JobFolder
+    job: Job
+
+
+def find_recording(data: Path, job_id: str | None) -> Recording:
+    """The newest recording of that job, or of any. `data` may also be one job's own folder."""
+    found = _recordings(data, f"{_folder_name(job_id)}*" if job_id else "*")
+    if job_id:
+        found = [each for each in found if job_id == each.job.id] or [
+            each for each in _recordings(data, "*") if job_id == each.folder.path.name
+        ]
+    if not found:
+        raise _not_found(data, job_id)
+    return found[-1]
+
+
+def _folders(data: Path, pattern: str) -> list[JobFolder]:
+    if os.path.exists(JobFolder(data).facts):
+        return [JobFolder(data)]
+    return [JobFolder(path.parent) for path in data.glob(f"{pattern}/job.json")]
+
+
+def _recordings(data: Path, pattern: str) -> list[Recording]:
+    """Oldest first. One damaged folder does not hide the others."""
+    found, errors = [], []
+    for folder in _folders(data, pattern):
+        try:
+            found.append(Recording(folder, folder.load()))
+        except OmnistatError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return sorted(found, key=lambda each: each.job.start_ms)
+
+
+def _not_found(data: Path, job_id: str | None) -> OmnistatError:
+    if os.path.isdir(data) and not os.access(data, os.R_OK | os.X_OK):
+        return OmnistatError(f"you may not read {data}. Ask its owner for access, or for a copy.")
+    newest = list(dict.fromkeys(each.job.id for each in reversed(_recordings(data, "*"))))[:5]
+    if newest:
+        return OmnistatError(
+            f"{data} holds no job {job_id}. Give --job one of its newest: {', '.join(newest)}."
+        )
+    return OmnistatError(f"{data} holds no job. Name the folder that the job wrote to with --data.")

@@ -1,0 +1,72 @@
+"""A segment is one file of blocks, with one writer."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from omnistat_lite.journal.block import HEADER, MAGIC, MAX_PAYLOAD_BYTES, Block
+
+SUFFIX = ".journal"
+_SEARCH_BYTES = 1 << 16
+
+
+def new_writer_id() -> int:
+    return int.from_bytes(os.urandom(6), "big")
+
+
+class SegmentWriter:
+    """Creates its file with the first block. The folder must exist: where it does not, it is not shared."""
+
+    def __init__(self, folder: Path, name: str, writer: int) -> None:
+        self.path = folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:64]}.{writer:012x}{SUFFIX}"
+        self._descriptor: int | None = None
+
+    def append(self, block: Block) -> None:
+        """After an OSError part of the block may be there. Readers step over it."""
+        if self._descriptor is None:
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        data = block.data
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)  # which is when NFS shows the rest to other hosts
+            self._descriptor = None
+
+
+def list_segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob(f"*{SUFFIX}") if path.is_file())
+
+
+def read_segment(path: Path) -> Iterator[Block | None]:
+    """The blocks in order, with one None for each stretch of bytes that is not a whole block."""
+    with path.open("rb") as file:
+        damaged = False
+        while data := file.read(HEADER.size):
+            start = file.tell() - len(data)
+            if len(data) == HEADER.size and data.startswith(MAGIC):
+                length = HEADER.unpack(data)[-1]
+                data += file.read(length if length <= MAX_PAYLOAD_BYTES else 0)
+            block = Block.verify(data)
+            if block or not damaged:
+                yield block
+            damaged = block is None
+            if damaged:
+                _seek_magic(file, start + 1)
+
+
+def _seek_magic(file: BinaryIO, position: int) -> None:
+    while True:
+        file.seek(position)
+        chunk = file.read(_SEARCH_BYTES)
+        found = chunk.find(MAGIC)
+        if found >= 0:
+            file.seek(position + found)
+        if found >= 0 or len(chunk) < _SEARCH_BYTES:
+            return
+        position += len(chunk) - len(MAGIC)

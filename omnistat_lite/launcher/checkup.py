@@ -1,0 +1,122 @@
+"""Tries each part that a job would need, on this machine."""
+
+from __future__ import annotations
+
+import enum
+import logging
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from omnistat_lite import __version__, metrics, rms
+from omnistat_lite.collector.core import Collector
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.process import Clock, within
+from omnistat_lite.sources.base import Context
+from omnistat_lite.store.binary import find_binary
+from omnistat_lite.store.scratch import make_scratch
+from omnistat_lite.store.server import Server
+
+
+class Verdict(enum.Enum):
+    OK = "ok"
+    NOTE = "note"  # a job works, with less in its report
+    FAILED = "FAIL"
+
+
+class Check(NamedTuple):
+    verdict: Verdict
+    subject: str
+    finding: str
+
+
+def check_machine(settings: Settings, with_data_folder: bool) -> Iterator[Check]:
+    yield Check(
+        Verdict.OK, "omnistat-lite", f"{__version__} on Python {platform.python_version()} ({sys.executable})"
+    )
+    yield _try("VictoriaMetrics", lambda: _victoria(settings))
+    if with_data_folder:
+        yield _try("data folder", lambda: within(5, lambda: _data_folder(Path(settings.victoria_datadir))))
+    yield _try("scheduler", _scheduler)
+    yield from _sources(settings)
+
+
+def _try(subject: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(Verdict.OK, subject, check())
+    except (OmnistatError, OSError) as error:
+        return Check(Verdict.FAILED, subject, describe(error))
+
+
+def _victoria(settings: Settings) -> str:
+    binary = find_binary(settings, os.environ)
+    if not binary:
+        raise OmnistatError("not found. Run 'omnistat-lite doctor --install' where there is a network.")
+    scratch = make_scratch()
+    try:
+        with open(os.devnull, "wb") as log:
+            Server(binary, scratch / "storage", log).kill()
+    except OmnistatError as error:
+        raise OmnistatError(f"{error}. Name a working one with victoria_binary.") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return f"{binary} starts and answers, working in {scratch.parent}"
+
+
+def _data_folder(data: Path) -> str:
+    nearest = next(folder for folder in (data, *data.parents) if os.path.exists(folder))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"probe")
+    except OSError as error:
+        raise OmnistatError(
+            f"cannot write in {nearest} ({error.strerror}). Name another with --data."
+        ) from None
+    return f"{data} can be written"
+
+
+def _scheduler() -> str:
+    scheduler = rms.detect(os.environ)
+    if not scheduler.job_id():
+        return "not inside a job, so 'run' and 'start' would monitor this machine alone"
+    job = scheduler.describe()
+    if job.notes:
+        raise OmnistatError(" ".join(job.notes))
+    return f"{scheduler.name}, job {job.id}, on {len(job.nodes)} node(s)"
+
+
+def _sources(settings: Settings) -> Iterator[Check]:
+    logging.disable()  # what the sources would log is shown below
+    job = rms.named("local", os.environ).describe()
+    context = Context(settings, next(iter(job.nodes)), job, dict(os.environ), root_pid=os.getppid())
+    collector = Collector(context, 1.0, Clock())
+    collector.start()
+    working = collector.recorder.working_sources()
+    latest = [metrics.split_series(series) for series in collector.recorder.latest()]
+    collector.stop("")
+    collector.close()
+    yield Check(
+        Verdict.OK, "sources", ", ".join(name for name in working if ":" not in name and name != "clock")
+    )
+    gpus = [
+        f"{vendor} GPU {labels['card']}: {labels.get('type', 'model unknown')}"
+        for vendor, names in metrics.GPU.items()
+        for name, labels in latest
+        if name == names.info.name
+    ]
+    for gpu in gpus:
+        yield Check(Verdict.OK, "GPU", gpu)
+    if not gpus:
+        yield Check(
+            Verdict.NOTE,
+            "GPU",
+            "none can be read here. On a login node that is usual: ask again inside a job.",
+        )
+    for source, reason in collector.recorder.reasons():
+        yield Check(Verdict.NOTE, source, reason)

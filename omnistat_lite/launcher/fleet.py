@@ -1,0 +1,183 @@
+"""Keeps one collector running on each of the job's nodes."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import logging
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from omnistat_lite import metrics
+from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan, parse_message
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.journal.block import Block
+from omnistat_lite.launcher.keeper import Keeper
+from omnistat_lite.process import Clock, in_background, our_command
+from omnistat_lite.rms.base import Launch, Scheduler
+
+_MAX_FAILED_STARTS = 3  # in a row, on one node
+_MAX_LINE_BYTES = 1 << 16
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Run:
+    launch: Launch
+    process: subprocess.Popen[bytes]
+    nodes: set[str]  # those whose collector is starting or running
+    any_ready: bool = False
+    last_words: str = ""
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Fleet:
+    """Threads only read the launches' output. They `post` it to the supervisor's loop, which decides."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        scheduler: Scheduler,
+        keeper: Keeper,
+        clock: Clock,
+        post: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self._plan = plan
+        self._scheduler = scheduler
+        self._keeper = keeper
+        self._clock = clock
+        self._post = post
+        self._runs: list[_Run] = []
+        self._failed_starts: Counter[str] = Counter()
+        self._start_at: dict[str, float] = dict.fromkeys(plan.job.nodes, 0.0)
+        self._stopping = False
+        self.targets: dict[str, str] = {}  # the address of each collector that is ready
+        self.problems: dict[str, str] = {}  # why a node has none
+        self.warnings: list[str] = []
+        self.signals: set[int] = set()  # that the scheduler sent to the job's steps
+
+    @property
+    def settled(self) -> bool:
+        """Every node has its collector, or has failed to get one."""
+        return len(self.targets.keys() | self.problems.keys()) >= len(self._plan.job.nodes)
+
+    @property
+    def gone(self) -> bool:
+        return not self._runs
+
+    def tend(self) -> None:
+        due = [node for node, at in self._start_at.items() if at <= time.monotonic()]
+        if due and not self._stopping:
+            for node in due:
+                del self._start_at[node]
+            plan = replace(self._plan, sent_ms=self._clock.now_ms()).encode()
+            command = our_command("collector.node")
+            for launch in self._scheduler.launches(self._plan.job, due, command, {PLAN_VARIABLE: plan}):
+                self._start(launch)
+
+    def _start(self, launch: Launch) -> None:
+        log.info("starting collectors: %s", " ".join(launch.commands[0])[:500])
+        try:
+            process = subprocess.Popen(
+                launch.commands[0],
+                env=launch.environ,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            for node in launch.nodes:
+                self._lost(node, describe(error))
+            return
+        self._runs.append(_Run(launch, process, set(launch.nodes)))
+        in_background(self._read, self._runs[-1])
+
+    def _read(self, run: _Run) -> None:
+        assert run.process.stdout
+        for line in iter(partial(run.process.stdout.readline, _MAX_LINE_BYTES), b""):
+            self._post(partial(self._on_line, run, line.decode(errors="replace").rstrip()))
+        run.process.wait()
+        self._post(partial(self._on_end, run))
+
+    def _on_line(self, run: _Run, line: str) -> None:
+        message = parse_message(line)
+        if message:
+            self._on_message(run, message["node"], message)
+        elif line:
+            log.warning("%s", line)
+            with contextlib.suppress(OmnistatError):
+                ended = run.nodes.intersection(self._scheduler.ended_nodes(line))
+                if not ended or not run.last_words:
+                    run.last_words = line
+                if run.any_ready:
+                    for node in ended:
+                        run.nodes.remove(node)
+                        self._lost(node, run.last_words)
+
+    def _on_message(self, run: _Run, node: str, message: dict[str, Any]) -> None:
+        kind = message["kind"]
+        if kind == "ready":
+            run.any_ready = True
+            log.info("%s: collector %s is ready at %s", node, message["pid"], message["target"])
+            self.targets[node] = message["target"]
+            self.problems.pop(node, None)
+            self._failed_starts.pop(node, None)
+            if message["warning"]:
+                self.warnings.append(message["warning"])
+        elif kind == "block":
+            pieces = run.pieces[node] = [] if message["first"] else run.pieces.get(node, [])
+            pieces.append(message["piece"])
+            if message["last"] and (block := Block.verify(base64.b64decode("".join(pieces)))):
+                self._keeper.outlet.put(block)
+        elif kind == "signal":
+            log.info("%s: got signal %s", node, message["number"])
+            self.signals.add(message["number"])
+        elif kind == "log":
+            log.warning("%s: %s", node, message["text"])
+        elif kind == "stopped" and node in run.nodes:
+            run.nodes.remove(node)
+            self._lost(node, "it was told to stop")
+
+    def _on_end(self, run: _Run) -> None:
+        self._runs.remove(run)
+        _close_input(run)
+        if not run.any_ready and run.launch.commands[1:] and not self._stopping:
+            self._start(replace(run.launch, commands=run.launch.commands[1:]))
+        else:
+            for node in run.nodes:
+                self._lost(node, run.last_words or f"exit status {run.process.returncode}")
+
+    def _lost(self, node: str, cause: str) -> None:
+        if self._stopping:
+            return
+        if self.targets.pop(node, None):
+            self.problems[node] = "the collector ended unexpectedly"
+        else:
+            self.problems[node] = f"the collector did not start: {cause}"
+            self._failed_starts[node] += 1
+        log.warning("%s: %s", node, self.problems[node])
+        self._keeper.event(node, metrics.GAP.series(reason=self.problems[node]), self._clock.now_ms())
+        if self._failed_starts[node] < _MAX_FAILED_STARTS:
+            self._start_at[node] = time.monotonic() + 2 * self._failed_starts[node]
+
+    def stop(self) -> None:
+        """Each collector takes its last sample when its input ends."""
+        self._stopping = True
+        for run in self._runs:
+            _close_input(run)
+
+    def end(self, number: int) -> None:
+        for run in self._runs:
+            run.process.send_signal(number)
+
+
+def _close_input(run: _Run) -> None:
+    if run.process.stdin:
+        with contextlib.suppress(OSError):
+            run.process.stdin.close()

@@ -1,0 +1,142 @@
+"""The supervisor's writes to the job's folder, which may be unwritable, full or stalled."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import queue
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, describe, printable
+from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.journal.block import Block, Packer, Table
+from omnistat_lite.journal.outlet import Outlet
+from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
+from omnistat_lite.process import in_background, within
+from omnistat_lite.store.scratch import temporary_folders
+
+PATIENCE_SECONDS = 5.0
+_MAX_LOG_LINES = 50_000
+
+
+class _Log(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._count = 0
+        self._thread: threading.Thread | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._count += 1
+        if self._count <= _MAX_LOG_LINES:
+            self._lines.put("\n".join(map(printable, self.format(record).splitlines())) + "\n")
+
+    def write_to(self, path: Path) -> None:
+        def write() -> None:
+            while line := self._lines.get():
+                with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
+                    file.write(line)
+
+        self._thread = in_background(write)
+
+    def finish(self) -> None:
+        self._lines.put(None)
+        if self._thread:
+            self._thread.join(1)
+
+
+class Keeper:
+    """What the data folder does not take is kept in a spare one on this node's temporary disk."""
+
+    def __init__(self, job: Job, settings: Settings, warn: Callable[[str], None]) -> None:
+        self._job = job
+        self._settings = settings
+        self._warn = warn
+        self._log = _Log()
+        logging.basicConfig(level=logging.INFO, handlers=[self._log])
+        self._spare: JobFolder | None = None
+        self._spare_segment: SegmentWriter | None = None
+        self._spare_lock = threading.Lock()
+        try:
+            self.folder = within(PATIENCE_SECONDS, lambda: self._claim(Path(settings.victoria_datadir)))
+        except OSError as error:
+            self.folder = self._claim_spare()
+            warn(
+                f"cannot write to the data folder ({describe(error)}), so the data goes to {self.folder.path}"
+            )
+        self._log.write_to(self.folder.log)
+        writer = new_writer_id()
+        self._packer = Packer(writer)
+        self.outlet = Outlet(SegmentWriter(self.folder.journal, "launcher", writer), self._spill)
+
+    def _claim(self, data: Path) -> JobFolder:
+        folder = JobFolder.claim(data, self._job)
+        folder.save(self._job, self._settings)
+        return folder
+
+    def _claim_spare(self) -> JobFolder:
+        for parent in temporary_folders():
+            with contextlib.suppress(OSError):
+                return self._claim(Path(tempfile.mkdtemp(prefix="omnistat-data-", dir=parent)))
+        raise OmnistatError(
+            "neither the data folder nor a temporary one can be written. Name another with --data"
+        )
+
+    def _spill(self, block: Block) -> None:
+        with self._spare_lock, contextlib.suppress(OSError, OmnistatError):
+            if not self._spare_segment:
+                self._spare = self._claim_spare()
+                self._spare_segment = SegmentWriter(self._spare.journal, "spare", new_writer_id())
+            self._spare_segment.append(block)
+
+    @property
+    def journals(self) -> list[Path]:
+        return [folder.journal for folder in (self.folder, self._spare) if folder]
+
+    def event(self, node: str, series: str, time_ms: int, value: float = 1) -> None:
+        labels = {"instance": node, "jobid": self._job.id, "user": self._job.user}
+        self.outlet.put(self._packer.pack(labels, [Table((series,), [time_ms], [value])]))
+
+    def save(self) -> bool:
+        try:
+            within(PATIENCE_SECONDS, lambda: self.folder.save(self._job, self._settings))
+        except OSError as error:
+            logging.warning("cannot save the job's facts: %s", describe(error))
+            return False
+        return True
+
+    def finish(self) -> None:
+        """Save the final facts, and bring the whole record into one folder, which is then `folder`."""
+        self.outlet.close()
+        home, spare = self.folder, self._spare
+        if self.save() and (not spare or _copy_journal(spare, home)):
+            if spare:
+                shutil.rmtree(spare.path.parent, ignore_errors=True)
+        else:
+            with contextlib.suppress(OmnistatError):
+                self.folder = spare or self._claim_spare()
+                whole = _copy_journal(home, self.folder)
+                self.save()
+                self._warn(
+                    f"{home.path} is full or stalled, so the job's data is in {self.folder.path} on this node"
+                    + ("" if whole else f", less what is already in {home.journal}")
+                )
+        self._spare = None
+
+    def close(self) -> None:
+        self._log.finish()
+
+
+def _copy_journal(source: JobFolder, target: JobFolder) -> bool:
+    try:
+        within(PATIENCE_SECONDS, lambda: shutil.copytree(source.journal, target.journal, dirs_exist_ok=True))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,292 @@
+"""The one process that owns a job's monitoring, from its first sample to its saved folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import queue
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omnistat_lite import metrics, rms
+from omnistat_lite.collector.plan import Plan
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.launcher.control import Line, Message
+from omnistat_lite.launcher.fleet import Fleet
+from omnistat_lite.launcher.interval import auto_interval
+from omnistat_lite.launcher.keeper import Keeper
+from omnistat_lite.process import (
+    ENDING_SIGNALS,
+    WARNING_SIGNALS,
+    Clock,
+    in_background,
+    is_alive,
+    pid_space,
+    read_stat,
+    short_hostname,
+)
+
+if TYPE_CHECKING:
+    from omnistat_lite.launcher.database import Database
+
+READY_SECONDS = 20.0  # then the application starts, and late collectors join
+LAST_SAMPLE_SECONDS = 8.0
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """All decisions are made in one loop. Other threads and signals only post work to it."""
+
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._settings = Settings(**orders["settings"])
+        self._scheduler = rms.named(orders["scheduler"], os.environ)
+        self._listener = socket.socket(fileno=orders["listener"])
+        self._listener.set_inheritable(False)
+        self._clock = Clock()
+        self._token = secrets.token_urlsafe(24)
+        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[tuple[Line, Message | None]] = queue.SimpleQueue()
+        me = read_stat(os.getpid())
+        assert me
+        self._process = (me.pid, me.started)
+        self._status: Message = {
+            "process": self._process,
+            "host": short_hostname(),
+            "data": self._settings.victoria_datadir,
+            "job": self._scheduler.job_id(),
+            "root": orders["root_pid"],
+            "folder": None,
+            "script": None,
+        }
+        self._warnings: list[str] = []
+        self._signals: set[int] = set()
+        self._runs: set[Line] = set()  # the `run` commands that are under way
+        self._script: tuple[int, float] | None = None  # the process that called `start`
+        self._database: Database | None = None
+        self._wants_database = bool(orders["binary"])
+        self._collecting = True
+
+    def run(self) -> None:
+        for number in (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT):
+            signal.signal(number, lambda got, _: self._signals.add(got))
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        in_background(self._accept)
+        try:
+            self._begin()
+            self._serve()
+        except Exception as error:
+            log.exception("the supervisor failed")
+            with contextlib.suppress(queue.Empty):
+                self._requests.get(timeout=1)[0].send({"error": describe(error)})
+        finally:
+            if self._database:
+                self._database.close(None)
+            if hasattr(self, "_keeper"):
+                self._keeper.close()
+
+    def _accept(self) -> None:
+        while True:
+            with contextlib.suppress(OSError):
+                in_background(self._listen, Line(self._listener.accept()[0]))
+
+    def _listen(self, line: Line) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            while message := line.receive(None):
+                if message["request"] == "status":
+                    line.send(self._status)
+                else:
+                    self._requests.put((line, message))
+                    self._work.put(lambda: None)
+        self._requests.put((line, None))
+        self._work.put(lambda: None)
+
+    def _work_until(self, done: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            self._fleet.tend()
+            self._keeper.outlet.tend()
+            with contextlib.suppress(queue.Empty):
+                self._work.get(timeout=max(min(deadline - time.monotonic(), 0.5), 0))()
+        return done()
+
+    def _begin(self) -> None:
+        job = self._job = self._scheduler.describe()
+        job.name = job.name or self._orders["name"]
+        job.system = self._settings.system_name
+        job.interval_seconds = round(self._settings.interval or auto_interval(job), 3)
+        job.start_ms = self._clock.now_ms()
+        job.supervisor = (pid_space(), *self._process)
+        self._warnings += job.notes
+        self._keeper = Keeper(job, self._settings, self._warnings.append)
+        self._status.update(job=job.id, folder=str(self._keeper.folder.path))
+        self._node = self._scheduler.this_node(job)
+        plan = Plan(
+            replace(job, notes=[]),
+            self._settings,
+            str(self._keeper.folder.journal),
+            hashlib.sha256(self._token.encode()).hexdigest(),
+            os.uname().nodename,
+            self._node,
+            os.getpid(),
+            self._orders["root_pid"],
+        )
+        self._fleet = Fleet(plan, self._scheduler, self._keeper, self._clock, self._work.put)
+        self._work_until(lambda: self._fleet.settled or self._ending_signal() is not None, READY_SECONDS)
+        job.start_ms = self._clock.now_ms()
+        self._warnings += self._fleet.warnings[:1]
+        self._note_absent_nodes()
+        if not self._wants_database:
+            self._warnings.append(
+                f"{self._orders['binary_problem']}. The job is recorded in its journals all the same. "
+                "For its report, run 'omnistat-lite doctor --install' where there is a network"
+            )
+        self._keeper.save()
+
+    def _note_absent_nodes(self) -> None:
+        late = "the collector had not started when the application did"
+        absent = {
+            n: self._fleet.problems.get(n, late) for n in self._job.nodes if n not in self._fleet.targets
+        }
+        for node, reason in absent.items():
+            self._keeper.event(node, metrics.GAP.series(reason=reason), self._job.start_ms + 1)
+        if absent:
+            node, reason = next(iter(absent.items()))
+            others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
+            self._warnings.append(f"no samples yet from {node}{others}: {reason}")
+
+    def _serve(self) -> None:
+        line, message = self._requests.get()
+        while True:
+            if self._answer(line, message):
+                return
+            while self._requests.empty():
+                if self._script and not is_alive(*self._script):
+                    self._script = None
+                if not self._script and not self._runs:
+                    self._end_collecting("the job's script ended without 'omnistat-lite stop'")
+                    return
+                if self._ending_signal() is None and self._collecting:
+                    self._tend_database()
+                self._work_until(lambda: not self._requests.empty(), 0.5)
+            line, message = self._requests.get()
+
+    def _answer(self, line: Line, message: Message | None) -> bool:
+        """Returns whether all is over."""
+        request = message["request"] if message else "hang-up"
+        details = message or {}
+        answer: Message = {}
+        over = False
+        if request == "hold" and not self._collecting:
+            self._end_database()
+            return True  # the caller then starts anew
+        if request == "hold":
+            if details["lasting"]:
+                self._script = self._script or tuple(details["owner"])
+                self._status["script"] = details["owner"][0]
+            else:
+                self._runs.add(line)
+            binary = self._orders["binary"]
+            answer = {
+                "binary": binary,
+                "whole": bool(binary) and len(self._fleet.targets) == len(self._job.nodes),
+            }
+        elif request in ("release", "hang-up") and line in self._runs:
+            self._runs.remove(line)
+            self._note_command(details)
+            if over := not self._runs and not self._script:
+                self._end_collecting(None if message else "'omnistat-lite run' was killed")
+                self._end_database(hurry=not message)
+        elif request == "stop":
+            if details["collectors"]:
+                self._end_collecting(None)
+            if details["server"]:
+                self._end_database()
+            if not self._collecting and not self._wants_database:
+                self._script = None
+                over = not self._runs
+        elif request == "server":
+            if self._collecting:
+                self._tend_database()
+            client = self._database.client if self._database else None
+            answer = {"url": client.url, "password": client.password} if client else {}
+        if message:
+            if request != "server":
+                answer["warnings"], self._warnings[:] = list(self._warnings), []
+            folder = str(self._keeper.folder.path)
+            line.send(
+                {**answer, "job": self._job.id, "folder": folder, "over": over, "hurry": self._hurried()}
+            )
+        else:
+            line.close()
+        return over
+
+    def _note_command(self, details: Message) -> None:
+        self._signals.update(details.get("signals", ()))
+        if not self._script and not self._job.exit_code:  # of several commands, the first failure
+            self._job.exit_code = details.get("exit_code")
+        if details.get("peak_bytes") and self._node and self._collecting:
+            self._keeper.event(
+                self._node, metrics.COMMAND_PEAK.name, self._clock.now_ms(), details["peak_bytes"]
+            )
+
+    def _ending_signal(self) -> int | None:
+        return min((self._signals | self._fleet.signals) & {*ENDING_SIGNALS, signal.SIGINT}, default=None)
+
+    def _hurried(self) -> bool:
+        """The scheduler has given notice, so the time that is left belongs to the application."""
+        return bool((self._signals | self._fleet.signals) - {signal.SIGINT})
+
+    def _tend_database(self) -> None:
+        if self._wants_database and not self._database:
+            from omnistat_lite.launcher.database import (
+                Database,
+            )  # slow to import, so not before the job starts
+
+            named = self._settings.victoria_logfile
+            log_file = Path(named) if named else self._keeper.folder.log
+            try:
+                self._database = Database(
+                    Path(self._orders["binary"]), self._job, self._token, log_file, bool(named)
+                )
+            except OmnistatError as error:
+                self._warnings.append(f"there were no live queries: {error}")
+                self._wants_database = False
+        if self._database:
+            self._database.tend(self._fleet.targets)
+
+    def _end_collecting(self, interruption: str | None) -> None:
+        if not self._collecting:
+            return
+        self._collecting = False
+        job, fleet = self._job, self._fleet
+        job.end_ms = max(self._clock.now_ms(), job.start_ms + 1)
+        fleet.stop()
+        for number, seconds in ((None, LAST_SAMPLE_SECONDS), (signal.SIGTERM, 2), (signal.SIGKILL, 1)):
+            if number:
+                fleet.end(number)
+            if self._work_until(lambda: fleet.gone, seconds):
+                break
+        ending = self._ending_signal()
+        job.interruption = f"the job got {signal.Signals(ending).name}" if ending else interruption
+        job.state = "interrupted" if job.interruption else "finished"
+        log.info("the job is %s", job.state)
+        self._keeper.finish()
+        self._status["folder"] = str(self._keeper.folder.path)
+
+    def _end_database(self, hurry: bool = False) -> None:
+        database, self._database, self._wants_database = self._database, None, False
+        if database and (hurry or self._hurried()):
+            database.close(None)
+        elif database:
+            database.fill(self._keeper.journals)
+            database.close(self._keeper.folder.index)

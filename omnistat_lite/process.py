@@ -1,0 +1,171 @@
+"""Naming, starting and recognising processes, and keeping time steadily."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+# By these names the collectors tell our processes from the job's.
+OUR_PREFIX = "omnistat-"
+RUN_NAME = "omnistat-run"
+
+# What schedulers send to a whole job before they end it, and what they send only as a warning.
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
+WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGQUIT)
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_PF_FORKNOEXEC = 0x40
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Stat(NamedTuple):
+    """One reading of /proc/PID/stat. `pid` and `started` together name a process for good."""
+
+    pid: int
+    name: str
+    state: str
+    parent: int
+    forked: bool  # it has not called exec, so it began with its parent's memory
+    cpu_seconds: float
+    children_cpu_seconds: float  # of the children that it has reaped
+    started: float  # seconds after boot
+
+
+def read_small(path: str | Path, limit: int = 16384) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, limit)
+    finally:
+        os.close(descriptor)
+
+
+def read_stat(pid: int, proc: str | Path = "/proc") -> Stat | None:
+    try:
+        head, _, tail = read_small(f"{proc}/{pid}/stat").rpartition(b")")
+        fields = tail.split(None, 20)
+        return Stat(
+            pid,
+            head.partition(b"(")[2].decode(errors="replace"),
+            fields[0].decode(),
+            int(fields[1]),
+            bool(int(fields[6]) & _PF_FORKNOEXEC),
+            (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
+            (int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
+            int(fields[19]) / _TICKS_PER_SECOND,
+        )
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def read_strings(pid: int, what: str, proc: str | Path = "/proc") -> list[bytes]:
+    """A process's `cmdline` or `environ`; empty if it is gone or someone else's."""
+    try:
+        return Path(f"{proc}/{pid}/{what}").read_bytes().split(b"\0")[:-1]
+    except OSError:
+        return []
+
+
+def is_alive(pid: int, started: float) -> bool:
+    stat = read_stat(pid)
+    return stat is not None and stat.started == started and stat.state != "Z"
+
+
+def ancestors() -> Iterator[Stat]:
+    stat = read_stat(os.getppid())
+    while stat:
+        yield stat
+        stat = read_stat(stat.parent)
+
+
+def pid_space() -> str:
+    """Two processes with the same answer mean the same by a pid."""
+    try:
+        boot = read_small("/proc/sys/kernel/random/boot_id").decode().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return os.uname().nodename
+
+
+def short_hostname() -> str:
+    return os.uname().nodename.split(".")[0]
+
+
+def set_name(name: str) -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/comm").write_text(name)
+
+
+def our_command(module: str) -> list[str]:
+    """Runs `main()` of one of our modules, whatever PATH and PYTHONPATH say where it starts."""
+    return [sys.executable, "-I", str(Path(__file__).with_name("_boot.py")), module]
+
+
+def _prctl() -> Callable[..., int]:
+    import ctypes
+
+    return ctypes.CDLL(None).prctl
+
+
+def tied_to_us() -> Callable[[], None]:
+    """A `preexec_fn` by which the kernel kills the child when the thread that started it ends."""
+    prctl, parent = _prctl(), os.getpid()
+
+    def tie() -> None:
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return tie
+
+
+def adopt_orphans() -> None:
+    _prctl()(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Do what may block for good, such as touching a stalled file system, and give up in time."""
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def attempt() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    in_background(attempt).join(seconds)
+    if errors:
+        raise errors[0]
+    if not results:
+        raise TimeoutError(0, f"no answer within {seconds:g} s")
+    return results[0]
+
+
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Clock:
+    """Unix time that is set once and then runs on, so that a step of the system's clock changes nothing."""
+
+    def __init__(self, now_ms: float | None = None) -> None:
+        self._offset_ms = (time.time() * 1000 if now_ms is None else now_ms) - uptime() * 1000
+
+    def now_ms(self) -> int:
+        return int(uptime() * 1000 + self._offset_ms)

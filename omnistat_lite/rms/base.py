@@ -1,0 +1,115 @@
+"""What the launcher needs of a scheduler."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.job.facts import Job
+from omnistat_lite.process import Stat, ancestors, read_strings, short_hostname
+
+ANSWER_SECONDS = 8.0
+
+
+@dataclass
+class Launch:
+    """One process that starts collectors, joins their standard streams to its own and ends when they do."""
+
+    nodes: list[str]
+    commands: list[list[str]]  # the next is tried if one ends before any collector is ready
+    environ: dict[str, str]
+
+
+class Scheduler:
+    name: str
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+
+    def present(self) -> bool:
+        """Whether this process is inside one of its jobs."""
+        raise NotImplementedError
+
+    def job_id(self) -> str | None:
+        """The surrounding job's id. Every command asks, so this must be cheap."""
+        raise NotImplementedError
+
+    def describe(self) -> Job:
+        raise NotImplementedError
+
+    def launches(
+        self, job: Job, nodes: Sequence[str], command: list[str], variables: dict[str, str]
+    ) -> list[Launch]:
+        """How to run `command`, with `variables` set, once on each of `nodes`."""
+        raise NotImplementedError
+
+    def this_node(self, job: Job) -> str | None:
+        """Which of the job's nodes this process is on. None on a login host."""
+        return short_hostname() if short_hostname() in job.nodes else None
+
+    def collector_node(self, job: Job) -> str:
+        return self.this_node(job) or short_hostname()
+
+    def launcher_address(self) -> str | None:
+        """Where a collector finds the launcher, if the scheduler knows better than the name service."""
+        return None
+
+    def ended_nodes(self, line: str) -> list[str]:
+        """The nodes whose collector has died, if this line of a launch's output says so."""
+        return []
+
+    def script(self) -> Stat:
+        """The process whose end is the end of the job, for a `start` that no `stop` follows."""
+        return calling_script()
+
+    def ask(self, *command: str, seconds: float = ANSWER_SECONDS) -> str:
+        try:
+            done = subprocess.run(
+                command, env=self.environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            raise OmnistatError(f"{command[0]} did not answer within {seconds:g} s") from None
+        except OSError as error:
+            raise OmnistatError(describe(error)) from None
+        if done.returncode:
+            raise OmnistatError(f"{command[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout.decode(errors="replace")
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return os.environ.get("USER") or str(os.getuid())
+
+
+def calling_script() -> Stat:
+    """The nearest ancestor that is neither a subshell nor a wrapper, such as `timeout`, around us."""
+    chain = list(ancestors())
+    if not chain:
+        raise OmnistatError("cannot see which process called this command. Use 'omnistat-lite run'.")
+    lines = [b" ".join(read_strings(stat.pid, "cmdline")) for stat in chain]
+    ours = os.fsencode(" ".join(["omnistat-lite", *sys.argv[1:]]))
+    for stat, line, parents_line in zip(chain, lines, lines[1:]):
+        subshell = stat.forked and line == parents_line and stat.name.endswith("sh")
+        if not subshell and not line.replace(b"'", b"").replace(b'"', b"").endswith(ours):
+            return stat
+    return chain[-1]
+
+
+def outermost_with(name: str, value: str) -> Stat:
+    """The top ancestor that has this variable, such as a job's script or `salloc`'s shell."""
+    mark = os.fsencode(f"{name}={value}")
+    marked = [stat for stat in ancestors() if mark in read_strings(stat.pid, "environ")]
+    return marked[-1] if marked else calling_script()
+
+
+def expand_ids(text: str) -> list[int]:
+    """The numbers in a set such as `0-2,5`."""
+    ranges = [part.split("-") for part in text.split(",") if part]
+    return [number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)]

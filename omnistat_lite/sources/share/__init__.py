@@ -1,0 +1,1 @@
+"""The job's own share of a node, told apart without root."""

@@ -1,0 +1,122 @@
+"""Which processes on this node are the job's, and which are ours."""
+
+from __future__ import annotations
+
+import enum
+import os
+from dataclasses import dataclass
+
+from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, read_small, read_stat, read_strings, uptime
+from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.files import number_after
+
+_STEP_DAEMON = "slurmstepd"
+_SETTLING_SECONDS = 3.0  # a scheduler's new task takes its user and environment a moment after its pid
+
+
+class Role(enum.Enum):
+    JOB = enum.auto()
+    TOOL = enum.auto()
+    RUN = enum.auto()  # ours, but its children are the job's
+    DAEMON = enum.auto()  # the scheduler's, but its children are the job's
+
+
+@dataclass(eq=False)
+class Member:
+    stat: Stat
+    lineage: Role  # what it is by descent
+    # Bytes through read and write calls, which for the kernel include those of reaped children.
+    io: tuple[int, int] = (0, 0)
+    # Resident bytes
+    anonymous: int = 0
+    shared: int = 0
+    mapped: int = 0
+    peak: int = 0
+
+    @property
+    def role(self) -> Role:
+        if self.stat.name == RUN_NAME:
+            return Role.RUN
+        return Role.TOOL if self.stat.name.startswith(OUR_PREFIX) else self.lineage
+
+
+class Census:
+    """A process is the job's by descent or by its environment, and then stays so until it ends."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._proc = str(context.proc)
+        marks = context.job.process_marks if context.job else {}
+        self._marks = {
+            os.fsencode(f"{name}={value.replace('{node}', context.node)}") for name, value in marks.items()
+        }
+        self._strangers: set[int] = set()
+        self.members: dict[int, Member] = {}  # parents before their children
+        self.io_readable = os.path.exists(f"{self._proc}/self/io")
+
+    def take(self) -> list[Member]:
+        """Read every member anew, and return those that have ended."""
+        ended = []
+        # Parents first: a child that is read alive is then not yet in its parent's totals.
+        for pid, member in list(self.members.items()):
+            stat = read_stat(pid, self._proc)
+            if stat and stat.started == member.stat.started:
+                member.stat = stat
+                self._measure(member)
+            else:
+                ended.append(self.members.pop(pid))
+        pids = {int(name) for name in os.listdir(self._proc) if name.isdigit()}
+        self._strangers &= pids
+        unknown = (read_stat(pid, self._proc) for pid in pids - self._strangers - self.members.keys())
+        for stat in sorted(filter(None, unknown), key=lambda stat: (stat.started, stat.pid)):
+            self._consider(stat)
+        return ended
+
+    def _consider(self, stat: Stat) -> None:
+        lineage = self._lineage(stat)
+        if lineage is None:
+            if not self._marks or not 0 <= uptime() - stat.started < _SETTLING_SECONDS:
+                self._strangers.add(stat.pid)
+            return
+        if lineage is Role.JOB and stat.parent not in self.members and stat.pid != self._context.root_pid:
+            # A step's daemon ends up with the totals of the tasks that end between two looks.
+            parent = read_stat(stat.parent, self._proc)
+            if parent and parent.name == _STEP_DAEMON:
+                self.members[parent.pid] = Member(parent, Role.DAEMON)
+        self.members[stat.pid] = Member(stat, lineage)
+        self._measure(self.members[stat.pid])
+
+    def _lineage(self, stat: Stat) -> Role | None:
+        if stat.pid in (os.getpid(), self._context.launcher_pid):
+            return Role.TOOL
+        parent = self.members.get(stat.parent)
+        if parent and stat.name != _STEP_DAEMON:
+            return Role.TOOL if parent.role is Role.TOOL else Role.JOB
+        if stat.pid == self._context.root_pid:
+            return Role.JOB
+        if self._marks and self._marks.issubset(read_strings(stat.pid, "environ", self._proc)):
+            return Role.JOB
+        return None
+
+    def _measure(self, member: Member) -> None:
+        if member.lineage is Role.DAEMON:
+            return
+        folder = f"{self._proc}/{member.stat.pid}"
+        try:
+            status = read_small(f"{folder}/status")
+            member.anonymous, member.shared, member.mapped, member.peak = (
+                1024 * (number_after(status, key) or 0)
+                for key in (b"RssAnon:", b"RssShmem:", b"RssFile:", b"VmHWM:")
+            )
+            read, written = _io(f"{folder}/io")
+            if member.role is Role.RUN:  # only its children's I/O is the job's
+                own_read, own_written = _io(f"{folder}/task/{member.stat.pid}/io")
+                read, written = read - own_read, written - own_written
+            member.io = (read, written)
+        except OSError:
+            pass  # it is ending, or made itself private: its last figures stand
+
+
+def _io(path: str) -> tuple[int, int]:
+    table = read_small(path)
+    return number_after(table, b"rchar:") or 0, number_after(table, b"wchar:") or 0

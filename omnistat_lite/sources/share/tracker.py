@@ -1,0 +1,89 @@
+"""Follows the job's processes, between samples too: what ends unseen would go uncounted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import time
+
+from omnistat_lite.process import in_background, uptime
+from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.share.census import Census, Member, Role
+from omnistat_lite.sources.share.ledger import Ledger
+
+_LONGEST_WAIT = 1.0
+_SHORTEST_WAIT = 0.05
+_SHARE_OF_AGE = 0.03  # a task's last I/O ends with it, so a young one is looked at more often
+_MAX_CPU_SHARE = 0.02
+_MAX_WATCHED = 512
+
+
+class Tracker:
+    def __init__(self, context: Context) -> None:
+        self.lock = threading.RLock()
+        self.census = Census(context)
+        self.ledger = Ledger()
+        self.peak_bytes = 0  # of the largest process, since tracking began
+        self._old_peaks: dict[Member, int] | None = None
+        self._exits: dict[Member, int] = {}
+        self._newest_task = uptime() if context.job and context.job.process_marks else None
+        self._looked_at = self._cost = 0.0
+        self._closed = False
+        self.look()
+
+    def look(self) -> None:
+        with self.lock:
+            began = time.thread_time()
+            ended = self.census.take()
+            self.ledger.post(self.census.members, ended)
+            job = self.members(Role.JOB)
+            if self._old_peaks is None:
+                self._old_peaks = {member: member.peak for member in job}
+            peaks = [member.peak for member in job if member.peak > self._old_peaks.get(member, 0)]
+            self.peak_bytes = max([self.peak_bytes, *peaks])
+            self._looked_at, self._cost = uptime(), time.thread_time() - began
+
+    def members(self, *roles: Role) -> list[Member]:
+        with self.lock:
+            return [member for member in self.census.members.values() if member.role in roles]
+
+    def follow(self) -> None:
+        in_background(self._follow)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _follow(self) -> None:
+        while not self._closed:
+            self._watch_tasks()
+            exits = select.poll()
+            for descriptor in self._exits.values():
+                exits.register(descriptor, select.POLLIN)
+            # The slack lets a sample that is about due do the looking.
+            wait = self._wait() * 1.1
+            if (
+                exits.poll(1000 * max(self._looked_at + wait - uptime(), 0))
+                or uptime() >= self._looked_at + wait
+            ):
+                self.look()
+                time.sleep(0.002)
+
+    def _wait(self) -> float:
+        age = uptime() - self._newest_task if self._newest_task else float("inf")
+        return max(min(age * _SHARE_OF_AGE, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / _MAX_CPU_SHARE)
+
+    def _watch_tasks(self) -> None:
+        """A task's totals pass to its step's daemon, which ends soon after. So wake when a task ends."""
+        daemons = {member.stat.pid for member in self.members(Role.DAEMON)}
+        tasks = [
+            m for m in self.members(Role.JOB, Role.RUN) if m.stat.parent in daemons and m.stat.state != "Z"
+        ]
+        for member in self._exits.keys() - set(tasks):
+            os.close(self._exits.pop(member))
+        for member in tasks[:_MAX_WATCHED]:
+            self._newest_task = max(self._newest_task or 0, member.stat.started)
+            if member not in self._exits:
+                with contextlib.suppress(OSError, AttributeError):  # before Linux 5.3
+                    self._exits[member] = os.pidfd_open(member.stat.pid)

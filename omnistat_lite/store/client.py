@@ -1,0 +1,114 @@
+"""Talks to one VictoriaMetrics."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import requests
+
+from omnistat_lite.errors import OmnistatError, UsageError
+
+USERNAME = "omnistat"
+_TIMEOUT = (5, 330)  # to connect, and for a query that the server itself ends after five minutes
+END_OF_TIME_MS = 2**42
+
+
+class Samples(NamedTuple):
+    labels: dict[str, str]  # `__name__` among them
+    times: list[int]
+    values: list[float]
+
+
+class Client:
+    def __init__(self, url: str, password: str) -> None:
+        self.url = url
+        self.password = password
+        self._session = requests.Session()
+        self._session.auth = (USERNAME, password)
+        self._session.trust_env = False  # a job's proxy must not get our loopback traffic
+        self._session.headers["Accept-Encoding"] = "identity"
+
+    def request(self, path: str, method: str = "POST", **options: Any) -> requests.Response:
+        try:
+            return self._session.request(method, self.url + path, **{"timeout": _TIMEOUT, **options})
+        except requests.RequestException as error:
+            raise _lost(error) from None
+
+    def _ask(self, path: str, **options: Any) -> requests.Response:
+        response = self.request(path, **options)
+        if not response.ok:
+            raise OmnistatError(
+                f"VictoriaMetrics answered {response.status_code}: {response.text[:300].strip()}"
+            )
+        return response
+
+    def answers(self) -> bool:
+        """/health would also be answered by someone else's server on this port."""
+        try:
+            return self.request("/api/v1/query", data={"query": "1"}, timeout=2).ok
+        except OmnistatError:
+            return False
+
+    def query(self, promql: str, time_ms: int, lookback_ms: int = 300_000) -> dict[str, Any]:
+        return self._evaluate("query", promql, time=time_ms / 1000, step=f"{lookback_ms}ms")
+
+    def query_range(self, promql: str, start_ms: int, end_ms: int, step_ms: int) -> dict[str, Any]:
+        # Old versions fill the last second with the point before it.
+        time.sleep(min(max(end_ms / 1000 + 1.05 - time.time(), 0), 1.05))
+        return self._evaluate(
+            "query_range", promql, start=start_ms / 1000, end=end_ms / 1000, step=f"{step_ms}ms"
+        )
+
+    def _evaluate(self, route: str, promql: str, **arguments: object) -> dict[str, Any]:
+        response = self.request(f"/api/v1/{route}", data={"query": promql, "nocache": 1, **arguments})
+        try:
+            answer = response.json()
+        except ValueError:
+            answer = {"error": response.text[:300]}
+        if not response.ok:
+            cause = str(answer.get("error")).split("): ", 1)[-1]
+            raise UsageError(f"the query was refused: {cause}. See docs/queries.md for examples.")
+        data: dict[str, Any] = answer["data"]
+        return data
+
+    def export(
+        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS
+    ) -> Iterator[Samples]:
+        """The raw samples of the series that fit any of `matchers`, each such as `a="b",c="d"`."""
+        # The server remembers what a selector matched, and takes seconds to notice new series.
+        fresh = f'fresh!="{os.urandom(6).hex()}"'
+        form = {
+            "match[]": [f"{{{each},{fresh}}}" for each in matchers],
+            "start": start_ms / 1000,
+            "end": end_ms / 1000,
+        }
+        try:
+            with self._ask("/api/v1/export", data=form, stream=True) as response:
+                pieces: list[bytes] = []
+                for chunk in response.iter_content(1 << 18):
+                    *ends, rest = chunk.split(b"\n")
+                    for end in ends:
+                        row = json.loads(b"".join([*pieces, end]))
+                        pieces = []
+                        yield Samples(row["metric"], row["timestamps"], row["values"])
+                    pieces.append(rest)
+        except (requests.RequestException, ValueError) as error:
+            raise _lost(error) from None
+
+    def import_text(self, text: str, seconds: float = 300) -> None:
+        self._ask("/api/v1/import/prometheus", data=text.encode(), timeout=seconds)
+
+    def flush(self) -> None:
+        """Make what has arrived visible to queries. It does not make it durable."""
+        self._ask("/internal/force_flush", timeout=30)
+
+    def reload_targets(self) -> None:
+        self._ask("/-/reload", timeout=2)
+
+
+def _lost(error: Exception) -> OmnistatError:
+    return OmnistatError(f"VictoriaMetrics stopped answering ({type(error).__name__}). Try again.")

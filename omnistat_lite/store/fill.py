@@ -1,0 +1,111 @@
+"""Gives a VictoriaMetrics the journal blocks that it lacks, whatever made it miss them."""
+
+from __future__ import annotations
+
+import bisect
+import struct
+import time
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from omnistat_lite import metrics
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.journal.block import Block
+from omnistat_lite.journal.segment import list_segments, read_segment
+from omnistat_lite.store.client import Client
+
+DAMAGED = "a block of the journal is damaged"
+_REQUEST_CHARACTERS = 4 << 20
+_VISIBLE_SECONDS = 20.0
+
+Progress = Callable[[int, int], None]
+
+
+class _Receipts:
+    """Which blocks a server holds."""
+
+    def __init__(self, client: Client) -> None:
+        client.flush()
+        self._stamps: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        for samples in client.export([f'__name__="{metrics.RECEIPT.name}"']):
+            writer = int(samples.labels["segment"], 16)
+            self._stamps[writer] = array("q", sorted([*self._stamps[writer], *samples.times]))
+
+    def cover(self, writer: int, stamp: int) -> bool:
+        stamps = self._stamps[writer]
+        index = bisect.bisect_left(stamps, stamp)
+        return index < len(stamps) and stamps[index] == stamp
+
+
+def fill(
+    client: Client, journals: Sequence[Path], seconds: float = 1e9, progress: Progress | None = None
+) -> int:
+    """Returns how many blocks were missing. It stops after `seconds`, and a later call does the rest."""
+    deadline = time.monotonic() + seconds
+    receipts = _Receipts(client)
+    segments = [segment for journal in journals for segment in list_segments(journal)]
+    newest: dict[int, int] = {}
+    texts: list[str] = []
+    missing = size = 0
+    for done, segment in enumerate(segments, 1):
+        for block, text in _missing(segment, receipts):
+            if block:
+                missing += 1
+                newest[block.writer] = block.stamp
+            texts.append(text)
+            size += len(text)
+            if size > _REQUEST_CHARACTERS:
+                client.import_text("".join(texts))
+                texts, size = [], 0
+                if time.monotonic() > deadline:
+                    return missing
+        if time.monotonic() > deadline:
+            break
+        if progress:
+            progress(done, len(segments))
+    if texts:
+        client.import_text("".join(texts))
+        _await_visible(client, newest)
+    return missing
+
+
+def _missing(segment: Path, receipts: _Receipts) -> Iterator[tuple[Block | None, str]]:
+    """Each missing block with its text. Damage becomes an event, so that the gap has its reason."""
+    previous: Block | None = None
+    damaged = False
+    try:
+        for block in read_segment(segment):
+            try:
+                if block and damaged:  # at the very end it is only a write that was cut short
+                    event = metrics.GAP.series(**block.unpack()[0], reason=DAMAGED)
+                    yield (
+                        None,
+                        f"{event} 1 {previous.stamp + 1 if previous else block.unpack()[1][0].times[0]}\n",
+                    )
+                if block and not receipts.cover(block.writer, block.stamp):
+                    yield block, block.exposition()
+            except (ValueError, LookupError, TypeError, AttributeError, struct.error, zlib.error):
+                block = None  # its checksum holds, but no release wrote it
+            previous, damaged = block or previous, block is None
+    except OSError as error:
+        raise OmnistatError(
+            f"cannot read the journal ({describe(error)}). Ask its owner for access."
+        ) from None
+
+
+def _await_visible(client: Client, newest: dict[int, int]) -> None:
+    """An import is acknowledged before it is stored, and even when it is dropped."""
+    deadline = time.monotonic() + _VISIBLE_SECONDS
+    while True:
+        receipts = _Receipts(client)
+        if all(receipts.cover(writer, stamp) for writer, stamp in newest.items()):
+            return
+        if time.monotonic() > deadline:
+            raise OmnistatError(
+                "VictoriaMetrics did not store the journal's samples. "
+                "It drops those over two days ahead, so check this machine's clock."
+            )
+        time.sleep(0.05)

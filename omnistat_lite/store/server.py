@@ -1,0 +1,97 @@
+"""Runs a VictoriaMetrics on loopback, behind a password of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.process import tied_to_us
+from omnistat_lite.store.client import USERNAME, Client
+
+_FLAGS = (
+    "-retentionPeriod=100y",  # the default deletes a month-old job on opening it
+    "-dedup.minScrapeInterval=1ms",  # a sample may arrive both by scrape and from the journal
+    "-search.disableCache",  # the cache moves the ends of a range
+    "-search.latencyOffset=1ms",
+    "-search.maxQueryDuration=5m",
+    "-search.maxUniqueTimeseries=3000000",
+    "-search.maxSeries=3000000",
+    "-envflag.enable",  # the password must not show in ps
+    "-envflag.prefix=VM_",
+)
+_START_SECONDS = 30.0
+_PORT_TRIES = 3
+
+
+class Server:
+    """It dies with the thread that started it."""
+
+    def __init__(
+        self, binary: Path, storage: Path, log: IO[bytes], flags: Sequence[str] = (), threads: int = 2
+    ) -> None:
+        password = secrets.token_urlsafe(24)
+        environ = {
+            "VM_httpAuth_username": USERNAME,
+            "VM_httpAuth_password": password,
+            "GOMAXPROCS": str(threads),
+        }
+        environ.update({name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PATH") if name in os.environ})
+        for _ in range(_PORT_TRIES):
+            address = f"127.0.0.1:{_free_port()}"
+            try:
+                self._process = subprocess.Popen(
+                    [binary, f"-storageDataPath={storage}", f"-httpListenAddr={address}", *_FLAGS, *flags],
+                    env=environ,
+                    cwd="/",
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    preexec_fn=tied_to_us(),
+                )
+            except OSError as error:
+                raise OmnistatError(f"cannot run VictoriaMetrics ({describe(error)})") from None
+            self.client = Client(f"http://{address}", password)
+            if self._await_ready():
+                return
+        raise OmnistatError(f"{binary} ended at once, with status {self._process.returncode}")
+
+    def _await_ready(self) -> bool:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.running():
+            if self.client.answers():
+                return True
+            if time.monotonic() > deadline:
+                self.kill()
+                raise OmnistatError(f"VictoriaMetrics did not start within {_START_SECONDS:g} s")
+            time.sleep(0.02)
+        return False
+
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self, seconds: float) -> bool:
+        """Whether it ended cleanly. Only then does its storage hold all that it was given."""
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        self.kill()
+        return self._process.returncode == 0
+
+    def kill(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

@@ -1,0 +1,58 @@
+"""Who may connect: the holder of the job's token, or the same user over loopback."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import ipaddress
+import os
+import struct
+from urllib.parse import urlsplit
+
+from flask import Flask, request
+
+_ESTABLISHED = "01"  # a socket that is closing no longer shows its owner
+
+
+def admit_only_owner(app: Flask, port: int, token_sha256: str | None = None) -> None:
+    """A collector gets only the token's digest, so nothing that travels to the nodes is a secret."""
+
+    @app.before_request
+    def check() -> tuple[dict[str, str], int] | None:
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token_sha256 and hmac.compare_digest(hashlib.sha256(token.encode()).hexdigest(), token_sha256):
+            return None
+        # The user's own browser is a socket of theirs, and any web page can point its name at loopback.
+        if not _names_loopback(request.headers.get("Host", "localhost")):
+            return {"error": "Access denied: ask for localhost or 127.0.0.1"}, 403
+        if _owner(request.remote_addr or "", int(request.environ["REMOTE_PORT"]), port) != os.geteuid():
+            return {"error": "Access denied: only the user who started this server may ask it"}, 403
+        return None
+
+
+def _names_loopback(host_header: str) -> bool:
+    try:
+        host = urlsplit(f"//{host_header}").hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _owner(address: str, client_port: int, server_port: int) -> int | None:
+    """The uid of the caller's socket, from the kernel's tables."""
+    client = ipaddress.ip_address(address)
+    if not client.is_loopback:
+        return None
+    as_ipv6 = client.packed if client.version == 6 else b"\0" * 10 + b"\xff\xff" + client.packed
+    owners = set()
+    for table, packed in (("tcp", client.packed), ("tcp6", as_ipv6)):
+        words = struct.unpack(f"={len(packed) // 4}I", packed)
+        local = "".join(f"{word:08X}" for word in words) + f":{client_port:04X}"
+        try:
+            with open(f"/proc/net/{table}") as rows:
+                for fields in (row.split() for row in rows if local in row):
+                    if fields[1] == local and fields[2].endswith(f":{server_port:04X}"):
+                        owners.add(int(fields[7]) if fields[3] == _ESTABLISHED else None)
+        except OSError:
+            continue
+    return owners.pop() if len(owners) == 1 else None

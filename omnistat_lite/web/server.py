@@ -1,0 +1,46 @@
+"""A Flask app under waitress, on a socket of the caller's choosing."""
+
+from __future__ import annotations
+
+import logging
+import socket
+
+from flask import Flask
+from waitress.server import create_server
+
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.process import in_background
+
+LOOPBACK = "127.0.0.1"
+MAX_REQUEST_BYTES = 1 << 20
+
+
+def listen(address: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        return socket.create_server((address, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise OmnistatError(f"cannot listen on {address}, port {port}: {cause}") from None
+
+
+def authority(listener: socket.socket) -> str:
+    """`host:port`, as a URL spells it."""
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def serve_in_background(app: Flask, listener: socket.socket, threads: int = 2) -> None:
+    """Serves until the process ends."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    server = create_server(
+        app,
+        sockets=[listener],
+        threads=threads,
+        ident="omnistat-lite",
+        max_request_body_size=MAX_REQUEST_BYTES,
+        max_request_header_size=64 << 10,
+        asyncore_loop_timeout=30,  # an idle server has no reason to wake
+        asyncore_use_poll=True,
+    )
+    in_background(server.run)

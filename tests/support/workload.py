@@ -1,0 +1,18 @@
+"""A real load that reports what the kernel says of it: workload.py CPU_SECONDS MEBIBYTES [REPORT_FILE]"""
+
+import json
+import os
+import resource
+import sys
+import time
+
+memory = b"x" * (int(sys.argv[2]) << 20)
+while time.process_time() < float(sys.argv[1]):
+    pass
+usage = resource.getrusage(resource.RUSAGE_SELF)
+if len(sys.argv) > 3:
+    with open(os.path.expandvars(sys.argv[3]), "w") as report:
+        json.dump(
+            {"cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_bytes": usage.ru_maxrss * 1024}, report
+        )
+os._exit(0)
