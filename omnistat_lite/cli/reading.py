@@ -55,14 +55,17 @@ def choose_job(settings: Settings, job_id: str | None, data_given: bool) -> Reco
     data = Path(settings.victoria_datadir)
     if job_id:
         return find_recording(data, job_id)
-    surrounding = rms.detect(os.environ).job_id()
-    found = find_session(surrounding, settings.victoria_datadir, under_run=True)
+    scheduler = rms.detect(os.environ)
+    surrounding = scheduler.job_id()
+    found = find_session(scheduler, settings.victoria_datadir, under_run=True)
     if found and found[1]["folder"] and (not data_given or found[1]["data"] == settings.victoria_datadir):
         return find_recording(Path(found[1]["folder"]), None)
-    with contextlib.suppress(OmnistatError):
-        return find_recording(data, surrounding)
+    if surrounding:
+        with contextlib.suppress(OmnistatError):
+            return find_recording(data, surrounding)
     newest = find_recording(data, None)
-    tell(f"{data} does not hold the surrounding job, {surrounding}. Reading its newest, {newest.job.id}")
+    if surrounding and newest.folder.path != data:
+        tell(f"{data} does not hold the surrounding job, {surrounding}. Reading its newest, {newest.job.id}")
     return newest
 
 

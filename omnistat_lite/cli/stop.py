@@ -29,7 +29,7 @@ def stop(
     """
     with options.sparing_the_job("stopping did not finish, but the samples so far are kept", strict):
         settings = (options.settings if strict else options.settings_or_defaults)(config, data)
-        found = find_session(job_id or rms.detect(os.environ).job_id(), settings.victoria_datadir)
+        found = find_session(rms.detect(os.environ), settings.victoria_datadir, job_id)
         if not found:
             tell("nothing to stop here. For a job that another shell started, give --job")
             return

@@ -70,7 +70,9 @@ def open_session(
 
     It goes on until `owner` ends. Unless it is `lasting`, it also ends when the last session is released.
     """
-    key = f"{short_hostname()} {scheduler.job_id() or (owner.pid, settings.victoria_datadir)}"
+    key = repr(
+        (short_hostname(), scheduler.scope(), scheduler.job_id() or owner.pid, settings.victoria_datadir)
+    )
     deadline = time.monotonic() + START_SECONDS
     for _ in range(3):  # one that is just stopping hangs up
         line, listener = control.connect_or_listen(key)
@@ -129,14 +131,25 @@ def _sessions() -> Iterator[tuple[Session, Message]]:
             session.close()
 
 
-def find_session(job_id: str | None, data: str, under_run: bool = False) -> tuple[Session, Message] | None:
-    """That job's. Without an id, the one that the calling script started, in `data` if there are several."""
-    if job_id:
-        return next((found for found in _sessions() if found[1]["job"] == job_id), None)
+def find_session(
+    scheduler: Scheduler, data: str, job_id: str | None = None, under_run: bool = False
+) -> tuple[Session, Message] | None:
+    """That job's, else the surrounding job's or the calling script's. Of several, the one in `data`."""
     callers = {stat.pid: depth for depth, stat in enumerate(ancestors())}
     owner = "root" if under_run else "script"
-    mine = [found for found in _sessions() if found[1][owner] in callers]
-    return min(mine, key=lambda found: (callers[found[1][owner]], found[1]["data"] != data), default=None)
+    surrounding = scheduler.job_id()
+
+    def fits(status: Message) -> bool:
+        if job_id:
+            return bool(status["job"] == job_id)
+        if surrounding:
+            return bool(status["job"] == surrounding and status["scope"] == scheduler.scope())
+        return status[owner] in callers
+
+    found = [each for each in _sessions() if fits(each[1])]
+    return min(
+        found, key=lambda each: (each[1]["data"] != data, callers.get(each[1][owner], 0)), default=None
+    )
 
 
 def live_server(folder: Path) -> Message | None:

@@ -64,6 +64,7 @@ class Supervisor:
             "host": short_hostname(),
             "data": self._settings.victoria_datadir,
             "job": self._scheduler.job_id(),
+            "scope": self._scheduler.scope(),
             "root": orders["root_pid"],
             "folder": None,
             "script": None,

@@ -39,6 +39,10 @@ class Scheduler:
         """The surrounding job's id. Every command asks, so this must be cheap."""
         raise NotImplementedError
 
+    def scope(self) -> str:
+        """What job ids are unique within. One host can reach several clusters."""
+        return self.name
+
     def describe(self) -> Job:
         raise NotImplementedError
 

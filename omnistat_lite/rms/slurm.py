@@ -38,6 +38,9 @@ class Slurm(Scheduler):
     def job_id(self) -> str | None:
         return self.environ.get("SLURM_JOB_ID")
 
+    def scope(self) -> str:
+        return " ".join(self.environ.get(name, "") for name in ("SLURM_CLUSTER_NAME", "SLURM_CONF"))
+
     def describe(self) -> Job:
         job_id = self.environ["SLURM_JOB_ID"]
         job = Job(

@@ -1,0 +1,61 @@
+from support.trees import context_at, write_tree
+
+from omnistat_lite.sources import host, network
+
+
+def stat(user, idle, iowait):
+    cores = "".join(f"cpu{core} 0 0 0 0 0 0 0 0 0 0\n" for core in range(4))
+    return f"cpu  {user} 0 100 {idle} {iowait} 0 0 0 7 7\n{cores}intr 5\nbtime 1700000000\n"
+
+
+def test_busy_cores_and_a_time_that_steps_back(tmp_path):
+    siblings = {
+        f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 2},{n % 2 + 2}"
+        for n in range(4)
+    }
+    write_tree(tmp_path, {"proc/stat": stat(1000, 5000, 300), "proc/loadavg": "1.50 1 1 1/9 9", **siblings})
+    (cpu,) = host.discover_cpu(context_at(tmp_path))
+    assert "omnistat_host_cpu_aggregate_core_utilization" not in cpu.read()  # no time has passed
+    write_tree(tmp_path, {"proc/stat": stat(1300, 5100, 298)})
+    reading = cpu.read()
+    assert reading["omnistat_host_cpu_aggregate_core_utilization"] == 3
+    assert reading['omnistat_host_cpu_seconds_total{mode="iowait"}'] == 3
+    assert reading["omnistat_host_cpu_load1"] == 1.5
+    assert (
+        reading["omnistat_host_cpu_num_logical_cores"],
+        reading["omnistat_host_cpu_num_physical_cores"],
+    ) == (4, 2)
+
+
+def test_a_line_that_the_kernel_lacks_is_absent(tmp_path):
+    write_tree(tmp_path, {"proc/meminfo": "MemTotal:  2048 kB\nMemFree:  1024 kB\nBuffers: 0 kB\n"})
+    assert host.discover_memory(context_at(tmp_path))[0].read() == {
+        "omnistat_host_mem_total_bytes": 2 << 20,
+        "omnistat_host_mem_free_bytes": 1 << 20,
+    }
+
+
+def test_each_disks_bytes_count_once(tmp_path):
+    names = ("sda", "sda1", "dm-0", "nvme0n1", "nvme0c0n1", "loop0")
+    table = "".join(f"8 0 {name} 1 0 10 0 1 0 30 0 0 0 0\n" for name in names)
+    devices = {f"sys/block/{name}/device/model": "" for name in ("sda", "nvme0n1", "nvme0c0n1")}
+    write_tree(tmp_path, {"proc/diskstats": table, "sys/block/dm-0/size": 1, **devices})
+    assert host.discover_disks(context_at(tmp_path))[0].read() == {
+        "omnistat_host_io_read_local_total_bytes": 2 * 10 * 512,
+        "omnistat_host_io_write_local_total_bytes": 2 * 30 * 512,
+    }
+
+
+def test_only_real_ports_count(tmp_path):
+    rows = "".join(
+        f"{name}:1000 1 2 0 0 0 0 0 3000 1 4 0 0 0 0 0\n" for name in ("    lo", "  eth0", " bond0")
+    )
+    write_tree(
+        tmp_path, {"proc/net/dev": f"heading\nheading\n{rows}", "sys/class/net/eth0/device/vendor": ""}
+    )
+    labels = '{device_class="net",interface="eth0"}'
+    assert network.discover(context_at(tmp_path))[0].read() == {
+        f"omnistat_network_rx_bytes{labels}": 1000,
+        f"omnistat_network_tx_bytes{labels}": 3000,
+        f"omnistat_network_errors_total{labels}": 6,
+    }
