@@ -105,6 +105,7 @@ class Cluster:
             "GresTypes": "gpu",
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,bf_interval=1",
             "ReturnToService": 2,
+            "FirstJobId": controller * 1000,  # clusters that run at once share /proc, so ids must differ
             "MinJobAge": 3600,
             "MailProg": "/bin/true",
         }
