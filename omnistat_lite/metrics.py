@@ -78,6 +78,7 @@ HOST_DISK_WRITTEN = _metric("omnistat_host_io_write_local_total_bytes", "Written
 NETWORK_RECEIVED = _metric("omnistat_network_rx_bytes", "Received so far. Labels: device_class, interface.")
 NETWORK_SENT = _metric("omnistat_network_tx_bytes", "Sent so far. Labels: device_class, interface.")
 NETWORK_ERRORS = _metric("omnistat_network_errors_total", "Link errors. Labels: device_class, interface.")
+ENERGY = _metric("omnistat_energy_joules_total", "Energy of the node or a part. Labels: part, source.")
 
 # The job's own share of a node
 JOB_CPU_SECONDS = _metric("omnistat_job_cpu_seconds_total", "CPU time of the job. Label: method.")
@@ -86,6 +87,11 @@ JOB_MEMORY = _metric("omnistat_job_memory_bytes", "The job's resident and shared
 JOB_MEMORY_PEAK = _metric("omnistat_job_memory_peak_bytes", "Its highest value, between samples too.")
 JOB_READ = _metric("omnistat_job_read_bytes_total", "Read by the job's processes, on any file system.")
 JOB_WRITTEN = _metric("omnistat_job_written_bytes_total", "Written by the job's processes, likewise.")
+JOB_CACHE = _metric("omnistat_job_memory_cache_bytes", "File cache that is charged to the job's cgroup.")
+JOB_DISK_READ = _metric("omnistat_job_disk_read_bytes_total", "Read by the job's cgroup from local disks.")
+JOB_DISK_WRITTEN = _metric("omnistat_job_disk_written_bytes_total", "Written by it to local disks.")
+PROCESS_CPU_SECONDS = _metric("omnistat_process_cpu_seconds_total", "Of one process. Labels: pid, command.")
+PROCESS_MEMORY_PEAK = _metric("omnistat_process_memory_peak_bytes", "Of one process. Labels: pid, command.")
 JOB_CORES_ALLOCATED = _metric("omnistat_job_cpu_cores_allocated", "Cores that the scheduler granted.")
 JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory that the scheduler granted.")
 TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
@@ -102,12 +108,14 @@ COMMAND_PEAK = _metric("omnistat_command_max_rss_bytes", "Peak memory of the lar
 class GpuMetrics:
     """One vendor's names for the quantities that both vendors have. All carry the label `card`."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, link: str) -> None:
         def metric(suffix: str, text: str) -> Metric:
             return _metric(f"{prefix}_{suffix}", text)
 
         self.count = metric("num_gpus", "GPUs that are being read. No card label.")
-        self.info = metric("version_info", "1. Labels: type (the model), uuid, pci, driver_ver, vbios.")
+        self.info = metric(
+            "version_info", "1. Labels: type (the model), uuid, pci, driver_ver, vbios, held, power."
+        )
         self.utilization = metric("utilization_percentage", "Share of time in which any kernel ran.")
         self.memory_used = metric("vram_used_bytes", "GPU memory in use.")
         self.memory_total = metric("vram_total_bytes", "GPU memory fitted.")
@@ -119,6 +127,23 @@ class GpuMetrics:
         self.memory_temperature = metric("temperature_memory_celsius", "That of its memory. Label: location.")
         self.clock = metric("sclk_clock_mhz", "Clock of the compute units.")
         self.memory_clock = metric("mclk_clock_mhz", "Clock of the memory.")
+        self.power_cap = metric("power_cap_watts", "The power limit in force.")
+        self.throttled = metric(
+            "throttled_ratio", "Share of time slowed down, 0 to 1. Label: reason, or any."
+        )
+        self.ecc_errors = metric("ecc_errors_total", "ECC and RAS errors so far. Label: kind.")
+        self.pcie = metric("pcie_bytes_per_second", "PCIe traffic. Label: direction (rx, tx or both).")
+        self.link_read = metric(f"{link}_total_read_kilobytes", "KiB received from other GPUs so far.")
+        self.link_written = metric(f"{link}_total_write_kilobytes", "KiB sent to other GPUs so far.")
+        self.compute_units = metric("num_compute_units", "Compute units, or multiprocessors, fitted.")
+        self.occupied_units = metric("compute_unit_occupancy", "Those of them that are occupied.")
+        self.decoder = metric("average_decoder_utilization_percentage", "Use of the video decoders.")
+        self.encoder = metric("average_encoder_utilization_percentage", "Use of the video encoders.")
+        self.process_memory = metric("process_vram_bytes", "GPU memory of one process. Label: pid.")
+        self.process_utilization = metric("process_utilization_percentage", "Its use of the GPU. Label: pid.")
+        self.process_lifetime_utilization = metric(
+            "process_lifetime_utilization_percentage", "The same over its life, from accounting. Label: pid."
+        )
 
 
-GPU = {"amd": GpuMetrics("rocm")}
+GPU = {"amd": GpuMetrics("rocm", "xgmi"), "nvidia": GpuMetrics("nvml", "nvlink")}

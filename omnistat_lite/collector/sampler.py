@@ -24,6 +24,8 @@ class Sink(Protocol):
 
     def fail(self, source: str, reason: str) -> None: ...
 
+    def note(self, source: str, reason: str) -> None: ...
+
 
 def discover(
     finders: Iterable[tuple[str, Callable[[Context], list[Source]]]], context: Context

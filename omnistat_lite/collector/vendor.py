@@ -79,8 +79,8 @@ class VendorProcess:
                 if series is not None:
                     layouts[source] = series
                 self._sink.record(source, read_ms, dict(zip(layouts[source], values)))
-            for source, reason in failures:
-                self._sink.fail(source, reason)
+            for source, reason, whole in failures:
+                (self._sink.fail if whole else self._sink.note)(source, reason)
             self._ready, self._unanswered_since = True, None
             if time_ms >= self._awaited_ms:
                 self._answered.set()

@@ -28,7 +28,7 @@ class _Answers:
         self._lock = threading.Lock()
         self._layouts: dict[str, list[str]] = {}
         self._readings: list[Any] = []
-        self._failures: list[tuple[str, str]] = []
+        self._failures: list[tuple[str, str, bool]] = []
 
     def record(self, source: str, time_ms: int, reading: Reading) -> None:
         series = list(reading)
@@ -39,7 +39,11 @@ class _Answers:
 
     def fail(self, source: str, reason: str) -> None:
         with self._lock:
-            self._failures.append((source, reason))
+            self._failures.append((source, reason, True))
+
+    def note(self, source: str, reason: str) -> None:
+        with self._lock:
+            self._failures.append((source, reason, False))
 
     def send(self, time_ms: int) -> None:
         with self._lock:
@@ -75,7 +79,7 @@ def main() -> None:
     proc, sysfs, dev = map(Path, orders["roots"])
     job = Job.from_json(orders["job"]) if orders["job"] else None
     settings = Settings(**orders["settings"])
-    context = Context(settings, orders["node"], job, dict(os.environ), proc, sysfs, dev, note=answers.fail)
+    context = Context(settings, orders["node"], job, dict(os.environ), proc, sysfs, dev, note=answers.note)
     found = discover([(orders["name"], importlib.import_module(orders["module"]).discover)], context)
     sources: list[Source] = [
         _Trailed(each, orders["trail"]) for each in found if each.name not in orders["left_out"]

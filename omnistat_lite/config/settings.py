@@ -29,6 +29,7 @@ class Settings:
 
     port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
+    enable_nvml: bool = _key(COLLECTORS, values.switch, True)
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
     enable_network: bool = _key(COLLECTORS, values.switch, True)
     enable_rms: bool = _key(COLLECTORS, values.switch, True)

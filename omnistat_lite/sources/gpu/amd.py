@@ -10,7 +10,7 @@ from omnistat_lite.sources.base import Context, Source, Unavailable
 from omnistat_lite.sources.gpu import amd_binding, rocm
 from omnistat_lite.sources.gpu.amd_binding import Binding
 from omnistat_lite.sources.gpu.amd_device import AmdDevice, ask
-from omnistat_lite.sources.gpu.device import sources_for
+from omnistat_lite.sources.gpu.source import sources_for
 
 
 def discover(context: Context) -> list[Source]:

@@ -1,14 +1,9 @@
-"""What GPUs of all vendors have in common, and the sources that turn it into series."""
+"""What GPUs of all vendors have in common."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
-
-from omnistat_lite.metrics import GPU
-from omnistat_lite.sources.base import Context, Reading, Source
 
 
 @dataclass(frozen=True)
@@ -18,6 +13,9 @@ class Identity:
     pci: str | None = None
     driver_version: str | None = None
     vbios: str | None = None
+    # "shared": its power and energy cover its sibling dies or slices too, all of them held by the job.
+    # "elsewhere": it is such a sibling, and reports none. "apu": they cover the CPU as well.
+    power: str | None = None
 
 
 class Temperature(NamedTuple):
@@ -39,6 +37,17 @@ class GpuReading:
     memory_temperature: Temperature | None = None
     clock_mhz: float | None = None
     memory_clock_mhz: float | None = None
+    power_cap_watts: float | None = None
+    link_read_kibibytes: float | None = None  # XGMI or NVLink, running totals
+    link_written_kibibytes: float | None = None
+    compute_units: float | None = None
+    occupied_compute_units: float | None = None
+    decoder_percent: float | None = None
+    encoder_percent: float | None = None
+    # Share of the time since the last reading, by reason: "power", "thermal", "hardware", and "any"
+    throttled: dict[str, float] = field(default_factory=dict)
+    ecc_errors: dict[str, float] = field(default_factory=dict)  # running totals: "corrected", "uncorrected"
+    pcie_bytes_per_second: dict[str, float] = field(default_factory=dict)  # "rx" and "tx", or "both"
 
     @property
     def memory_used_percent(self) -> float | None:
@@ -58,81 +67,25 @@ class GpuReading:
         return [name for name, value in figures.items() if value is None]
 
 
+class GpuProcess(NamedTuple):
+    pid: int
+    memory_bytes: float | None = None
+    utilization_percent: float | None = None
+    lifetime_utilization_percent: float | None = None  # from the driver's accounting
+
+
 class Device(Protocol):
     card: str
+    details_block: bool  # whether `details` waits on the driver, and so needs a thread of its own
 
     def sample(self) -> GpuReading:
-        """Raises `Unavailable` if the device does not answer."""
+        """What is cheap enough for every tick. Raises `Unavailable` if the device does not answer."""
+
+    def details(self) -> GpuReading:
+        """The other figures, asked for once a second at most."""
+
+    def processes(self) -> list[GpuProcess]:
+        """Asked for once a second at most."""
 
     def identify(self) -> Identity:
         """Called once, after the first sample that succeeds."""
-
-
-class GpuSource(Source):
-    """One GPU. It is first touched by a read, so one that hangs or crashes cannot spoil discovery."""
-
-    def __init__(self, vendor: str, device: Device, note: Callable[[str, str], None]) -> None:
-        self.name = f"{vendor}:{device.card}"
-        self._device = device
-        self._note = note
-        self._metrics = metrics = GPU[vendor]
-        self._info_series: str | None = None
-        by_field = {
-            "utilization_percent": metrics.utilization,
-            "memory_busy_percent": metrics.memory_busy,
-            "memory_used_bytes": metrics.memory_used,
-            "memory_total_bytes": metrics.memory_total,
-            "memory_used_percent": metrics.memory_used_percent,
-            "power_watts": metrics.power,
-            "energy_joules": metrics.energy,
-            "clock_mhz": metrics.clock,
-            "memory_clock_mhz": metrics.memory_clock,
-        }
-        self._series = {field: metric.series(card=device.card) for field, metric in by_field.items()}
-        self._sensor_series = functools.cache(
-            lambda metric, location: metric.series(card=device.card, location=location)
-        )
-
-    def read(self) -> Reading:
-        sample = self._device.sample()
-        if self._info_series is None:
-            self._info_series = self._describe(self._device.identify())
-            if missing := sample.missing_main_figures():
-                self._note(self.name, f"the GPU gave no value for {', '.join(missing)}")
-        reading = {self._info_series: 1.0}
-        for field, series in self._series.items():
-            if (value := getattr(sample, field)) is not None:
-                reading[series] = float(value)
-        for metric, sensor in (
-            (self._metrics.temperature, sample.temperature),
-            (self._metrics.memory_temperature, sample.memory_temperature),
-        ):
-            if sensor is not None:
-                reading[self._sensor_series(metric, sensor.location)] = float(sensor.celsius)
-        return reading
-
-    def _describe(self, identity: Identity) -> str:
-        return self._metrics.info.series(
-            card=self._device.card,
-            type=identity.model or "",
-            uuid=identity.uuid or "",
-            pci=identity.pci or "",
-            driver_ver=identity.driver_version or "",
-            vbios=identity.vbios or "",
-        )
-
-
-class CountSource(Source):
-    def __init__(self, vendor: str, count: int) -> None:
-        self.name = f"{vendor}:count"
-        self._reading = {GPU[vendor].count.series(): float(count)}
-
-    def read(self) -> Reading:
-        return dict(self._reading)
-
-
-def sources_for(vendor: str, devices: Sequence[Device], context: Context) -> list[Source]:
-    if not devices:
-        return []
-    gpus = [GpuSource(vendor, device, context.note) for device in devices]
-    return [CountSource(vendor, len(devices)), *gpus]

@@ -1,0 +1,172 @@
+"""Turns a device's readings into series."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from omnistat_lite.metrics import GPU, Metric
+from omnistat_lite.sources.base import Context, Reading, Source
+from omnistat_lite.sources.gpu.device import Device, GpuReading, Identity
+from omnistat_lite.sources.gpu.held import how_held
+
+MAX_PROCESSES_PER_GPU = 200  # over a whole job
+_SHARED_FIGURES = ("power", "energy")
+
+
+class _Speller:
+    """One GPU's series, each spelled once."""
+
+    def __init__(self, vendor: str, card: str) -> None:
+        self.metrics = metrics = GPU[vendor]
+        self._card = card
+        self.labelled = functools.lru_cache(1024)(self._labelled)
+        by_field = {
+            "utilization_percent": metrics.utilization,
+            "memory_busy_percent": metrics.memory_busy,
+            "memory_used_bytes": metrics.memory_used,
+            "memory_total_bytes": metrics.memory_total,
+            "memory_used_percent": metrics.memory_used_percent,
+            "power_watts": metrics.power,
+            "energy_joules": metrics.energy,
+            "clock_mhz": metrics.clock,
+            "memory_clock_mhz": metrics.memory_clock,
+            "power_cap_watts": metrics.power_cap,
+            "link_read_kibibytes": metrics.link_read,
+            "link_written_kibibytes": metrics.link_written,
+            "compute_units": metrics.compute_units,
+            "occupied_compute_units": metrics.occupied_units,
+            "decoder_percent": metrics.decoder,
+            "encoder_percent": metrics.encoder,
+        }
+        self._series = {field: metric.series(card=card) for field, metric in by_field.items()}
+
+    def _labelled(self, metric: Metric, label: str, value: object) -> str:
+        return metric.series(card=self._card, **{label: value})
+
+    def reading(self, sample: GpuReading) -> Reading:
+        metrics = self.metrics
+        values = ((series, getattr(sample, field)) for field, series in self._series.items())
+        reading = {series: float(value) for series, value in values if value is not None}
+        for metric, sensor in (
+            (metrics.temperature, sample.temperature),
+            (metrics.memory_temperature, sample.memory_temperature),
+        ):
+            if sensor is not None:
+                reading[self.labelled(metric, "location", sensor.location)] = float(sensor.celsius)
+        for metric, label, figures in (
+            (metrics.throttled, "reason", sample.throttled),
+            (metrics.ecc_errors, "kind", sample.ecc_errors),
+            (metrics.pcie, "direction", sample.pcie_bytes_per_second),
+        ):
+            for key, value in figures.items():
+                reading[self.labelled(metric, label, key)] = float(value)
+        return reading
+
+
+class GpuSource(Source):
+    """One GPU. It is first touched by a read, so one that hangs or crashes cannot spoil discovery."""
+
+    def __init__(self, vendor: str, device: Device, context: Context) -> None:
+        self.name = f"{vendor}:{device.card}"
+        self._device = device
+        self._context = context
+        self._held = how_held(vendor, context)
+        self._speller = _Speller(vendor, device.card)
+        self._info_series: str | None = None
+
+    def read(self) -> Reading:
+        sample = self._device.sample()
+        if self._info_series is None:
+            identity = self._device.identify()
+            self._info_series = self._describe(identity)
+            explained = _SHARED_FIGURES if identity.power == "elsewhere" else ()
+            if missing := [figure for figure in sample.missing_main_figures() if figure not in explained]:
+                self._context.note(self.name, f"the GPU gave no value for {', '.join(missing)}")
+        return {self._info_series: 1.0, **self._speller.reading(sample)}
+
+    def _describe(self, identity: Identity) -> str:
+        return self._speller.metrics.info.series(
+            card=self._device.card,
+            type=identity.model or "",
+            uuid=identity.uuid or "",
+            pci=identity.pci or "",
+            driver_ver=identity.driver_version or "",
+            vbios=identity.vbios or "",
+            held=self._held,
+            power=identity.power or "",
+        )
+
+
+class DetailSource(Source):
+    period = 1.0
+
+    def __init__(self, vendor: str, device: Device) -> None:
+        self.name = f"{vendor}:{device.card}:details"
+        self.slow = device.details_block
+        self._device = device
+        self._speller = _Speller(vendor, device.card)
+
+    def read(self) -> Reading:
+        return self._speller.reading(self._device.details())
+
+
+class ProcessSource(Source):
+    """Apart from the GPU's own source, since listing processes is what most often fails."""
+
+    period = 1.0
+
+    def __init__(self, vendor: str, device: Device, context: Context) -> None:
+        self.name = f"{vendor}:{device.card}:processes"
+        self._device = device
+        self._context = context
+        self._speller = _Speller(vendor, device.card)
+        self._listed: set[int] = set()
+
+    def read(self) -> Reading:
+        metrics = self._speller.metrics
+        wanted = (metrics.process_memory, metrics.process_utilization, metrics.process_lifetime_utilization)
+        reading = {}
+        for pid, *figures in self._device.processes():
+            if self._admit(pid):
+                for metric, value in zip(wanted, figures):
+                    if value is not None:
+                        reading[self._speller.labelled(metric, "pid", pid)] = float(value)
+        return reading
+
+    def _admit(self, pid: int) -> bool:
+        if pid not in self._listed and not self._someone_elses(pid):
+            if len(self._listed) < MAX_PROCESSES_PER_GPU:
+                self._listed.add(pid)
+            else:
+                self._context.note(
+                    self.name, f"only a GPU's first {MAX_PROCESSES_PER_GPU} processes are listed"
+                )
+        return pid in self._listed
+
+    def _someone_elses(self, pid: int) -> bool:
+        try:
+            return (self._context.proc / str(pid)).stat().st_uid != os.geteuid()
+        except OSError:  # it has ended, or the driver counts pids as the host does
+            return False
+
+
+class CountSource(Source):
+    def __init__(self, vendor: str, count: int) -> None:
+        self.name = f"{vendor}:count"
+        self._reading = {GPU[vendor].count.series(): float(count)}
+
+    def read(self) -> Reading:
+        return dict(self._reading)
+
+
+def sources_for(vendor: str, devices: Sequence[Device], context: Context) -> list[Source]:
+    if not devices:
+        return []
+    return [
+        CountSource(vendor, len(devices)),
+        *(GpuSource(vendor, device, context) for device in devices),
+        *(DetailSource(vendor, device) for device in devices),
+        *(ProcessSource(vendor, device, context) for device in devices if context.job),
+    ]
