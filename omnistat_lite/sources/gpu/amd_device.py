@@ -7,7 +7,7 @@ from typing import Any
 
 from omnistat_lite.sources.base import Unavailable
 from omnistat_lite.sources.gpu.amd_binding import Binding
-from omnistat_lite.sources.gpu.device import GpuReading, Identity, Temperature
+from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity, Temperature
 
 # "No value" is all ones at the width of a field, and is often copied into a wider one.
 _NO_VALUE_16 = 0xFFFF
@@ -32,6 +32,8 @@ def ask(binding: Binding, function: str, *arguments: object) -> Any:
 
 
 class AmdDevice:
+    details_block = False
+
     def __init__(self, binding: Binding, handle: object, card: str) -> None:
         self.card = card
         self._binding = binding
@@ -65,6 +67,12 @@ class AmdDevice:
             self._memory_total = self._memory("gpu_memory_total", "vram_total") or None
         reading.memory_total_bytes = self._memory_total
         return reading
+
+    def details(self) -> GpuReading:
+        return GpuReading()
+
+    def processes(self) -> list[GpuProcess]:
+        return []
 
     def _fetch_table(self) -> bool:
         """The documented call converts the whole table in Python, at a hundred times the cost."""
