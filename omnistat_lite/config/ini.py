@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 256 * 1024
 _SECTION = re.compile(r"\[\s*([^\W\d][\w .-]*)\]\s*(?:[#;].*)?")
 _KEY = re.compile(r"(\w[\w.-]*)\s*([=:])(.*)")
 _COMMENT = re.compile(r"\s[#;]")
+_QUOTED_OR_COMMENT = re.compile(r"""(\\.|'[^']*'|"(?:[^"\\]|\\.)*")|\s[#;].*""")
 _CLOSING_QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 
 
@@ -38,6 +39,10 @@ class Entry:
                 "write it as name = value, or put # before it"
             )
         return "".join(parts)
+
+    def command_line(self) -> str:
+        """The value with its quotes, which group a command's words, but without comments."""
+        return " ".join(_QUOTED_OR_COMMENT.sub(r"\1", line) for line in self.lines).strip()
 
 
 def read_entries(file: str) -> list[Entry]:

@@ -20,6 +20,7 @@ Warn = Callable[[str], None]
 
 MAX_UNKNOWN_KEY_WARNINGS = 10
 
+_NAMING_FILES = (values.path, values.program, values.command)
 _FIELDS = {field.name: field for field in fields(Settings)}
 _SECTIONS = {name: field.metadata["section"] for name, field in _FIELDS.items()}
 _SECTIONS["enable_rocm_smi"] = COLLECTORS
@@ -48,6 +49,8 @@ def load_settings(
         if key not in given and (text := _expanded(entry, environ, warn)):
             given[key] = (f"{entry.where}: {key}", text)
     given.setdefault("victoria_datadir", ("the data folder", Settings.victoria_datadir))
+    if "script" in given:  # collectors work in /, where the script's relative arguments would name nothing
+        given.setdefault("working_dir", ("the script's working folder", "."))
 
     chosen = {
         key: _parse(origin, _FIELDS[key].metadata["parse"], text, environ)
@@ -96,7 +99,7 @@ def _read_files(files: list[str], environ: Mapping[str, str], warn: Warn) -> dic
 
 def _value(entry: Entry) -> str:
     try:
-        return entry.value()
+        return entry.command_line() if entry.key == "script" else entry.value()
     except ValueError as fix:
         raise UsageError(f"{entry.where}: {entry.key}: {fix}") from None
 
@@ -117,7 +120,7 @@ def _expanded(entry: Entry, environ: Mapping[str, str], warn: Warn) -> str:
         warn(f"{entry.where} is not UTF-8; reading it as {excerpt(text)}. Save the file as UTF-8")
     if shell_style := re.search(r"\$\{?([A-Za-z_]\w*)", text):
         warn(f"{entry.where}: ${shell_style[1]} stays as it is; for the variable, write %({shell_style[1]})s")
-    if entry.key in _FIELDS and _FIELDS[entry.key].metadata["parse"] in (values.path, values.program):
+    if entry.key in _FIELDS and _FIELDS[entry.key].metadata["parse"] in _NAMING_FILES:
         text = os.fsdecode(text.encode())  # so that one file names one folder under every locale
     return re.sub(r"%\((\w+)\)s", variable, text)
 

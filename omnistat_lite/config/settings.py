@@ -14,6 +14,8 @@ __all__ = ["MAX_INTERVAL", "MIN_INTERVAL", "Settings"]
 T = TypeVar("T")
 
 COLLECTORS = "omnistat.collectors"
+ENERGY = "omnistat.energy"
+EXTERNAL = "omnistat.collectors.external"
 RMS = "omnistat.collectors.rms"
 QUERY = "omnistat.query"
 USERMODE = "omnistat.usermode"
@@ -33,7 +35,15 @@ class Settings:
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
     enable_network: bool = _key(COLLECTORS, values.switch, True)
     enable_rms: bool = _key(COLLECTORS, values.switch, True)
+    enable_vendor_counters: bool = _key(COLLECTORS, values.switch, True)
+    enable_external: bool = _key(COLLECTORS, values.switch, True)
     rocm_path: str | None = _key(COLLECTORS, values.path, None)
+    script: str | None = _key(EXTERNAL, values.command, None)  # for shlex.split
+    timeout_secs: float = _key(EXTERNAL, values.time_limit, 10.0)
+    working_dir: str | None = _key(EXTERNAL, values.path, None)  # set whenever a script is loaded
+    co2_grams_per_kwh: float | None = _key(ENERGY, values.factor, None)
+    price_per_kwh: float | None = _key(ENERGY, values.factor, None)
+    currency: str | None = _key(ENERGY, values.text, None)
     job_detection_mode: str = _key(RMS, values.detection_mode, "file-based")
     job_detection_file: str | None = _key(RMS, values.path, None)
     system_name: str | None = _key(QUERY, values.text, None)

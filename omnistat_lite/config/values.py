@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shlex
 from collections.abc import Mapping
 
 MIN_INTERVAL = 0.01
@@ -45,6 +47,19 @@ def interval(value: str, environ: Mapping[str, str]) -> float | None:
     return seconds
 
 
+def time_limit(value: str, environ: Mapping[str, str]) -> float:
+    with contextlib.suppress(ValueError):
+        if seconds := interval(value, environ):
+            return seconds
+    raise ValueError("write seconds, from 0.01 to 3600")
+
+
+def factor(value: str, environ: Mapping[str, str]) -> float:
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]*)?|\.[0-9]+", value):
+        raise ValueError("write a number such as 350 or 0.25, with a point and no unit")
+    return float(value)
+
+
 def detection_mode(value: str, environ: Mapping[str, str]) -> str:
     if value.lower() not in ("file-based", "squeue"):
         raise ValueError("write file-based")
@@ -67,3 +82,13 @@ def program(value: str, environ: Mapping[str, str]) -> str:
 
     on_path = None if "/" in value else shutil.which(value, path=environ.get("PATH", os.defpath))
     return path(on_path or value, environ)
+
+
+def command(value: str, environ: Mapping[str, str]) -> str:
+    try:
+        words = shlex.split(value)
+    except ValueError:
+        raise ValueError("close every quote, and end with no backslash") from None
+    if not words:
+        raise ValueError("name a program")
+    return shlex.join([program(words[0], environ), *words[1:]])
