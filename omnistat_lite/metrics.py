@@ -79,6 +79,19 @@ NETWORK_RECEIVED = _metric("omnistat_network_rx_bytes", "Received so far. Labels
 NETWORK_SENT = _metric("omnistat_network_tx_bytes", "Sent so far. Labels: device_class, interface.")
 NETWORK_ERRORS = _metric("omnistat_network_errors_total", "Link errors. Labels: device_class, interface.")
 ENERGY = _metric("omnistat_energy_joules_total", "Energy of the node or a part. Labels: part, source.")
+VENDOR = {  # by the name of Cray's file, less an accelerator's number
+    f"{prefix}{quantity}": _metric(
+        f"omnistat_vendor_{prefix}{quantity}_{unit}",
+        f"{quantity.capitalize()} of {part}, from Cray. {labels}",
+    )
+    for prefix, part, labels in (
+        ("", "the node", "Label: vendor."),
+        ("cpu_", "its CPUs", "Label: vendor."),
+        ("memory_", "its memory", "Label: vendor."),
+        ("accel_", "one accelerator", "Labels: vendor, accel."),
+    )
+    for quantity, unit in (("energy", "joules"), ("power", "watts"))
+}
 
 # The job's own share of a node
 JOB_CPU_SECONDS = _metric("omnistat_job_cpu_seconds_total", "CPU time of the job. Label: method.")
@@ -90,8 +103,8 @@ JOB_WRITTEN = _metric("omnistat_job_written_bytes_total", "Written by the job's 
 JOB_CACHE = _metric("omnistat_job_memory_cache_bytes", "File cache that is charged to the job's cgroup.")
 JOB_DISK_READ = _metric("omnistat_job_disk_read_bytes_total", "Read by the job's cgroup from local disks.")
 JOB_DISK_WRITTEN = _metric("omnistat_job_disk_written_bytes_total", "Written by it to local disks.")
-PROCESS_CPU_SECONDS = _metric("omnistat_process_cpu_seconds_total", "Of one process. Labels: pid, command.")
-PROCESS_MEMORY_PEAK = _metric("omnistat_process_memory_peak_bytes", "Of one process. Labels: pid, command.")
+PROCESS_CPU_SECONDS = _metric("omnistat_process_cpu_seconds_total", "Of one process. Labels: pid, started, command.")
+PROCESS_MEMORY_PEAK = _metric("omnistat_process_memory_peak_bytes", "Of one process. Labels: pid, started, command.")
 JOB_CORES_ALLOCATED = _metric("omnistat_job_cpu_cores_allocated", "Cores that the scheduler granted.")
 JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory that the scheduler granted.")
 TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
@@ -114,7 +127,7 @@ class GpuMetrics:
 
         self.count = metric("num_gpus", "GPUs that are being read. No card label.")
         self.info = metric(
-            "version_info", "1. Labels: type (the model), uuid, pci, driver_ver, vbios, held, power."
+            "version_info", "1. Labels: type, uuid, pci, driver_ver, vbios, held, power."
         )
         self.utilization = metric("utilization_percentage", "Share of time in which any kernel ran.")
         self.memory_used = metric("vram_used_bytes", "GPU memory in use.")
@@ -129,7 +142,7 @@ class GpuMetrics:
         self.memory_clock = metric("mclk_clock_mhz", "Clock of the memory.")
         self.power_cap = metric("power_cap_watts", "The power limit in force.")
         self.throttled = metric(
-            "throttled_ratio", "Share of time slowed down, 0 to 1. Label: reason, or any."
+            "throttled_ratio", "Share of time slowed, 0 to 1. Label: reason, or any."
         )
         self.ecc_errors = metric("ecc_errors_total", "ECC and RAS errors so far. Label: kind.")
         self.pcie = metric("pcie_bytes_per_second", "PCIe traffic. Label: direction (rx, tx or both).")
