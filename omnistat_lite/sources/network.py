@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from omnistat_lite import metrics
+from omnistat_lite.sources import fabric
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.files import KeptFile
 
@@ -17,10 +18,12 @@ class Interfaces(Source):
         names = [os.fsdecode(name) for name in self._rows() if name != b"lo"]
         # Bonds, bridges and VLANs repeat a real port's bytes. A container has no real port.
         real = [name for name in names if (context.sys / "class/net" / name / "device").exists()]
+        repeated = fabric.repeated_interfaces(context)
         wanted = (metrics.NETWORK_RECEIVED, metrics.NETWORK_SENT, metrics.NETWORK_ERRORS)
         self._series = {
             os.fsencode(name): [metric.series(device_class="net", interface=name) for metric in wanted]
             for name in real or names
+            if name not in repeated
         }
 
     def _rows(self) -> dict[bytes, bytes]:
