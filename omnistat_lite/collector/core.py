@@ -10,7 +10,7 @@ from omnistat_lite.collector.recorder import Recorder
 from omnistat_lite.collector.sampler import Sampler, Tick, discover
 from omnistat_lite.collector.vendor import VendorProcess
 from omnistat_lite.process import Clock
-from omnistat_lite.sources import host, network
+from omnistat_lite.sources import energy, external, fabric, host, network
 from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.gpu import VENDORS
 from omnistat_lite.sources.share import source as share
@@ -22,6 +22,9 @@ SOURCES = (
     ("host-memory", host.discover_memory),
     ("host-disks", host.discover_disks),
     ("network", network.discover),
+    ("fabric", fabric.discover),
+    ("energy", energy.discover),
+    ("external", external.discover),
 )
 VENDOR_START_SECONDS = 5.0
 _ON_TIME = 0.25  # of an interval; a later sample carries its real time
