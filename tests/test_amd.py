@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-import os
+import functools
 import shutil
 import signal
 import subprocess
@@ -11,10 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.amd_probe import edit_binding, figures, need_a_later_library, run_probe, shrink_the_table
 from support.gpus import (
     FIRST_BUS,
     FIRST_KFD_ID,
     GIB,
+    AmdTraits,
     Fault,
     Gpu,
     constant,
@@ -26,50 +27,15 @@ from support.gpus import (
 
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.sources.base import Context
-from omnistat_lite.sources.gpu import VENDORS, rocm
+from omnistat_lite.sources.gpu import VENDORS, amd_values, rocm
 
 TABLE = "amdsmi_get_gpu_metrics_info"
 both_ways = pytest.mark.parametrize("unsupported", [(), (TABLE,)], ids=["table", "single calls"])
 
-PRELUDE = """
-import importlib, json, os, sys, threading, time
-from pathlib import Path
-from omnistat_lite.config.settings import Settings
-from omnistat_lite.sources.base import Context, Unavailable
-from omnistat_lite.sources.gpu import VENDORS, rocm
-
-root, notes = Path(sys.argv[1]), []
-rocm.STANDARD_PARENT = root / "opt"
-context = Context(
-    settings=Settings(**json.loads(sys.argv[2])), environ=dict(os.environ),
-    sys=root / "sys", dev=root / "dev", note=lambda *note: notes.append(note),
-)
-try:
-    sources = {source.name: source for source in importlib.import_module(VENDORS[0].module).discover(context)}
-except Unavailable as error:
-    print(json.dumps(str(error)))
-    sys.exit()
-
-def read(name):
-    try:
-        return sources[name].read()
-    except Unavailable as error:
-        return str(error)
-"""
-
 
 @pytest.fixture
 def probe(tmp_path):
-    """Run `code` after discovery and return its `result`, or else the reason that discovery gave."""
-
-    def run(environ, code="result = {name: read(name) for name in sources}", **settings):
-        program = f"{PRELUDE}\n{code}\nprint(json.dumps(result))"
-        command = [sys.executable, "-c", program, str(tmp_path), json.dumps(settings)]
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("ROCM_")}
-        kept.pop("LD_LIBRARY_PATH", None)
-        return json.loads(subprocess.check_output(command, env={**kept, **environ}))
-
-    return run
+    return functools.partial(run_probe, tmp_path)
 
 
 @pytest.fixture
@@ -131,7 +97,7 @@ def test_each_generation_gives_every_figure(probe, folder, unsupported):
     readings, notes = probe(
         simulate_amd(folder, gpus), "result = {name: read(name) for name in sources}, notes"
     )
-    assert list(readings) == ["amd:count", "amd:0", "amd:1"]
+    assert list(readings) == ["amd:count", "amd:0", "amd:1", "amd:0:details", "amd:1:details"]
     assert readings["amd:count"] == {"rocm_num_gpus": 2}
     for card, gpu in enumerate(gpus):
         assert_reads(readings[f"amd:{card}"], gpu, card, card)
@@ -188,6 +154,98 @@ def test_hosts_can_have_different_gpus(probe, folder):
     environ = simulate_amd(folder, [usual], by_host={"n2": [special]})
     assert_reads(probe({**environ, "SLURMD_NODENAME": "n1"})["amd:0"], usual)
     assert_reads(probe({**environ, "SLURMD_NODENAME": "n2"})["amd:0"], special)
+
+
+TWO_DETAILED_SAMPLES = """
+result = []
+for _ in range(2):
+    before = time.time()
+    names = [name for name in sources if name != "amd:count"]
+    result.append((before, {name: read(name) for name in names}, time.time()))
+    time.sleep(0.25)
+"""
+BUSY = AmdTraits(
+    power_throttled=0.4,
+    thermal_throttled=0.1,
+    corrected_errors=7,
+    uncorrected_errors=2,
+    pcie_megabits_per_second=8000,
+    link_read_kib_per_second=4e6,
+    link_written_kib_per_second=1e6,
+    video_percent=12,
+    process_pid=4321,
+    process_bytes=5 * GIB,
+    process_units=100,
+    process_percent=25,
+)
+
+
+def test_mi300_gives_limits_errors_traffic_and_processes(probe, folder):
+    (t0, first, t1), (t2, second, t3) = probe(
+        simulate_amd(folder, [Gpu(amd=BUSY)]), TWO_DETAILED_SAMPLES, in_job=True
+    )
+    earlier, details = figures(first["amd:0:details"]), figures(second["amd:0:details"])
+    assert not [name for name in earlier if "throttled" in name]
+    for name, rate in (("xgmi_total_read_kilobytes", 4e6), ("xgmi_total_write_kilobytes", 1e6)):
+        assert rate * (t2 - t1) - 8 <= details.pop(name) - earlier[name] <= rate * (t3 - t0) + 8
+    assert details == pytest.approx(
+        {
+            "power_cap_watts": 750,
+            "throttled_ratio:power": 0.4,
+            "throttled_ratio:thermal": 0.1,
+            "throttled_ratio:hardware": 0,
+            "throttled_ratio:any": 0.4,
+            "ecc_errors_total:corrected": 7,
+            "ecc_errors_total:uncorrected": 2,
+            "pcie_bytes_per_second:both": 1e9,
+            "num_compute_units": 304,
+            "compute_unit_occupancy": 100,
+            "average_decoder_utilization_percentage": 12,
+        },
+        abs=0.01,
+    )
+    assert figures(first["amd:0:processes"]) == {"process_vram_bytes:4321": 5 * GIB}
+    share = figures(second["amd:0:processes"])["process_utilization_percentage:4321"]
+    assert 25 * (t2 - t1) / (t3 - t0) <= share <= 25 * (t3 - t0) / (t2 - t1)
+
+
+def test_mi200_tells_its_throttling_by_flags(probe, folder):
+    cases = [(1, 0, 60), (0, 1, 90), (0, 1, 40)]
+    gpus = [
+        Gpu(
+            generation="mi200",
+            temperature=constant(celsius),
+            amd=AmdTraits(power_throttled=power, thermal_throttled=thermal, video_percent=9),
+        )
+        for power, thermal, celsius in cases
+    ]
+    readings = probe(simulate_amd(folder, gpus))
+    for card, flags in enumerate([(1, 0, 1), (0, 1, 1), (0, 0, 0)]):
+        details = figures(readings[f"amd:{card}:details"])
+        assert tuple(details[f"throttled_ratio:{reason}"] for reason in ("power", "thermal", "any")) == flags
+        assert details["average_decoder_utilization_percentage"] == 9
+
+
+def test_details_that_a_gpu_lacks_or_blanks_are_absent_not_zero(probe, folder):
+    bare = AmdTraits(power_cap_watts=None, compute_units=None, corrected_errors=None, process_pid=4321)
+    gpus = [Gpu(amd=bare, unsupported=[TABLE]), Gpu(amd=BUSY, faults=[Fault("no-value")])]
+    _, (_, readings, _) = probe(simulate_amd(folder, gpus), TWO_DETAILED_SAMPLES, in_job=True)
+    assert figures(readings["amd:0:processes"]) == {"process_vram_bytes:4321": GIB}
+    assert readings["amd:0:details"] == readings["amd:1:details"] == readings["amd:1:processes"] == {}
+
+
+def test_details_are_not_repeated_from_before_a_gpu_was_lost(probe, folder, tmp_path):
+    gpu = Gpu(amd=BUSY, faults=[Fault("lost", while_exists=tmp_path / "fault")])
+    code = "read('amd:0'); (root / 'fault').touch(); read('amd:0'); result = read('amd:0:details')"
+    assert probe(simulate_amd(folder, [gpu]), code) == {}
+
+
+@pytest.mark.parametrize("marker", [0xFFFF, 0xFFFF_FFFF, 0x7FFF_FFFF_FFF0, 0x7FFF_FFFF_FFFF_FFF0, 2**64 - 1])
+def test_no_marker_passes_for_a_measurement(marker):
+    assert amd_values.below(amd_values.TOO_MANY_BYTES, marker) is None
+    assert amd_values.percent(marker) is amd_values.from_millionths(marker) is None
+    assert amd_values.best(marker, "N/A") is None
+    assert amd_values.best(marker, "N/A", 300) == 300
 
 
 # Values that are missing, and devices that fail
@@ -298,11 +356,6 @@ def test_older_libraries_are_numbered_from_the_drivers_topology(probe, folder, t
 # Finding and loading ROCm
 
 
-def edit_binding(folder, change):
-    wrapper = folder / "share/amd_smi/amdsmi/amdsmi_wrapper.py"
-    wrapper.write_text(change(wrapper.read_text()))
-
-
 def test_rocm_path_beats_the_environment_which_beats_opt(probe, tmp_path):
     places = ["setting", "path", "home", "linker", "opt/rocm", "opt/rocm-6.10.0", "opt/rocm-6.9.1"]
     gpus = [Gpu() for _ in places]
@@ -329,7 +382,7 @@ def test_rocms_own_binding_comes_before_the_installed_one(probe, folder):
 
 def test_a_binding_that_needs_another_library_is_named_with_it(probe, folder):
     environ = simulate_amd(folder, [Gpu()])
-    edit_binding(folder, lambda text: text + "\n_libraries['libamd_smi.so'].amdsmi_of_a_later_release\n")
+    edit_binding(folder, need_a_later_library)
     reason = probe(environ)
     assert f"{folder}/share/amd_smi/amdsmi and {folder}/lib/libamd_smi.so" in reason
     assert "amdsmi_of_a_later_release" in reason
@@ -337,7 +390,7 @@ def test_a_binding_that_needs_another_library_is_named_with_it(probe, folder):
 
 def test_a_binding_with_a_smaller_table_is_refused_before_it_can_crash(probe, folder):
     environ = simulate_amd(folder, [Gpu()])
-    edit_binding(folder, lambda text: text.replace("xcp_metrics_t * 8", "xcp_metrics_t * 1"))
+    edit_binding(folder, shrink_the_table)
     first, second = probe(environ, "result = read('amd:0'), read('amd:0')")
     assert f"{folder}/share/amd_smi/amdsmi and {folder}/lib/libamd_smi.so do not match" in first
     assert second == first

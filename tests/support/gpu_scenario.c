@@ -46,6 +46,7 @@ void read_scenario(void) {
                            &l->origin) == 6);
         for (struct fault *f = g->faults; f < g->faults + g->fault_count; f++)
             require(fscanf(file, "%255s %lf %lf %4095[^\n]", f->kind, &f->start, &f->end, f->trigger_file) == 4);
+        require(fscanf(file, "%4095s", g->traits) == 1);
     }
     fclose(file);
 }
@@ -68,15 +69,31 @@ static long double integral(const struct load *l, long double t) {
     return l->period * (l->low * cycles + (l->high - l->low) * raised);
 }
 
-long double joules_now(const struct gpu *gpu) {
-    return integral(&gpu->loads[POWER], now()) - integral(&gpu->loads[POWER], gpu->driver_loaded);
+/* When the fault began, or 0 if it is not in force. One without a start begins when it is first looked for. */
+static long double fault_since(const struct gpu *gpu, const char *kind) {
+    for (struct fault *f = gpus[gpu - gpus].faults; f < gpu->faults + gpu->fault_count; f++)
+        if (!strcmp(f->kind, kind) && f->start <= now() && now() < f->end && !access(f->trigger_file, F_OK)) {
+            if (!f->first_seen) f->first_seen = f->start ? f->start : now();
+            return f->first_seen;
+        }
+    return 0;
 }
 
-int has_fault(const struct gpu *gpu, const char *kind) {
-    for (const struct fault *f = gpu->faults; f < gpu->faults + gpu->fault_count; f++)
-        if (!strcmp(f->kind, kind) && f->start <= now() && now() < f->end && !access(f->trigger_file, F_OK))
-            return 1;
-    return 0;
+int has_fault(const struct gpu *gpu, const char *kind) { return fault_since(gpu, kind) != 0; }
+
+long double joules_now(const struct gpu *gpu) {
+    long double from = fault_since(gpu, "reset-energy") ?: gpu->driver_loaded;
+    long double until = fault_since(gpu, "stuck-energy") ?: now();
+    return fmaxl(integral(&gpu->loads[POWER], until) - integral(&gpu->loads[POWER], from), 0);
+}
+
+long double seconds_loaded(const struct gpu *gpu) { return now() - gpu->driver_loaded; }
+
+double trait(const struct gpu *gpu, const char *name) {
+    char key[TEXT];
+    int length = snprintf(key, sizeof key, ",%s=", name);
+    const char *found = strstr(gpu->traits, key);
+    return found ? atof(found + length) : -1;
 }
 
 int is_unsupported(const struct gpu *gpu, const char *function) {

@@ -16,10 +16,11 @@ struct load {
 struct fault {
     char kind[TEXT], trigger_file[4096];
     double start, end;
+    long double first_seen;
 };
 
 struct gpu {
-    char model[TEXT], uuid[TEXT], generation[TEXT], unsupported[4096];
+    char model[TEXT], uuid[TEXT], generation[TEXT], unsupported[4096], traits[4096];
     int index, bus, fault_count;
     uint64_t memory_total;
     double driver_loaded;
@@ -33,6 +34,8 @@ extern int gpu_count;
 void read_scenario(void);
 uint64_t value_now(const struct gpu *gpu, int load);
 long double joules_now(const struct gpu *gpu);
+long double seconds_loaded(const struct gpu *gpu);
 int has_fault(const struct gpu *gpu, const char *kind);
+double trait(const struct gpu *gpu, const char *name); /* negative if it has none */
 int is_unsupported(const struct gpu *gpu, const char *function);
 void hang_or_crash_if_due(const struct gpu *gpu);

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 from uuid import uuid4
@@ -87,12 +87,48 @@ class Fault:
 
     "error", "no-value", "hang" and "segfault" strike the measuring calls. "lost" fails the identifying ones
     too, "no-edge" blanks one sensor, and "no-permission" on the first GPU keeps the library from starting.
+    "stuck-energy" stops the energy counter, and "reset-energy" starts it again from 0.
     """
 
-    kind: Literal["error", "no-value", "hang", "segfault", "lost", "no-edge", "no-permission"]
+    kind: Literal[
+        "error",
+        "no-value",
+        "hang",
+        "segfault",
+        "lost",
+        "no-edge",
+        "no-permission",
+        "stuck-energy",
+        "reset-energy",
+    ]
     start: float = 0
     end: float = math.inf
     while_exists: Path = Path("/")
+
+
+@dataclass(frozen=True)
+class AmdTraits:
+    """What only the AMD library simulates. With None, the GPU lacks that figure."""
+
+    device_id: int | None = None  # PCI; None: that of an MI300X or an MI210, by generation
+    secondary_die: bool = False  # reads 0 for power, energy and power cap
+    partition: int | None = None  # its siblings stand beside it in the list, partition 0 first
+    partitions: int = 1  # 2, 4 or 8; 6 on an MI300A
+    power_cap_watts: int | None = 750
+    compute_units: int | None = 304
+    power_throttled: float = 0  # share of the time; "mi200" shows only whether it is above 0
+    thermal_throttled: float = 0
+    corrected_errors: int | None = 0  # None: ECC is off
+    uncorrected_errors: int = 0
+    errors_per_second: float = 0  # further corrected ones, since the driver was loaded
+    pcie_megabits_per_second: int | None = None
+    link_read_kib_per_second: float | None = None  # over all XGMI links
+    link_written_kib_per_second: float | None = None
+    video_percent: int | None = None
+    process_pid: int | None = None  # the one process on this GPU
+    process_bytes: int = GIB
+    process_units: int | None = None  # the compute units that it occupies
+    process_percent: float = 0  # of the graphics engine's time
 
 
 @dataclass(frozen=True)
@@ -112,9 +148,35 @@ class Gpu:
     index: int | None = None  # HIP's; None: its place in the list, which is in PCI order
     unsupported: Sequence[str] = ()  # names of C functions
     faults: Sequence[Fault] = ()
+    amd: AmdTraits = field(default=AmdTraits())
 
     def joules(self, t0: float, t1: float) -> float:
         return self.power.integral(t0, t1)
+
+
+def mi250(package: Gpu, other_die: Gpu | None = None) -> list[Gpu]:
+    """Both dies. The first reports `package.power` for the two of them."""
+    return [
+        replace(
+            die,
+            generation="mi200",
+            model="Simulated MI250X",
+            amd=replace(die.amd, device_id=0x7408, secondary_die=die is not package),
+        )
+        for die in (package, other_die or Gpu())
+    ]
+
+
+def partitioned(parts: Sequence[Gpu]) -> list[Gpu]:
+    """One MI300. Each part has its own utilisation and memory; all else is that of the first."""
+    return [
+        replace(part, amd=replace(part.amd, partition=number, partitions=len(parts)))
+        for number, part in enumerate(parts)
+    ]
+
+
+def hip_uuid(gpu: Gpu) -> str:
+    return f"GPU-{gpu.uuid.replace('-', '')[:16]}"
 
 
 def installed_amdsmi() -> Path:
@@ -171,4 +233,6 @@ def _scenario(gpus: Sequence[Gpu]) -> str:
             values += [int(load.is_ramp), load.low, load.high, load.period, load.duty, load.origin]
         for fault in gpu.faults:
             values += [fault.kind, fault.start, fault.end, fault.while_exists.absolute()]
+        traits = asdict(gpu.amd).items()
+        values.append("," + "".join(f"{name}={float(value)}," for name, value in traits if value is not None))
     return "".join(f"{value}\n" for value in values)

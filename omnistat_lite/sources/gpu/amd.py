@@ -1,15 +1,16 @@
-"""Find a node's AMD GPUs through amdsmi, and number them as HIP does."""
+"""Find the AMD GPUs that the job holds, through amdsmi or else sysfs, and number them as HIP does."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from omnistat_lite.sources.base import Context, Source, Unavailable
-from omnistat_lite.sources.gpu import amd_binding, rocm
-from omnistat_lite.sources.gpu.amd_binding import Binding
-from omnistat_lite.sources.gpu.amd_device import AmdDevice, ask
+from omnistat_lite.sources.gpu import amd_binding, amd_driver, amd_listing, amd_package, amd_sysfs, rocm
+from omnistat_lite.sources.gpu.amd_device import AmdDevice
+from omnistat_lite.sources.gpu.amd_package import Chip
+from omnistat_lite.sources.gpu.device import Device, GpuProcess, GpuReading, Identity
+from omnistat_lite.sources.gpu.held import Candidate, held
 from omnistat_lite.sources.gpu.source import sources_for
 
 
@@ -17,55 +18,106 @@ def discover(context: Context) -> list[Source]:
     """Loads the vendor's library, so call it in a process that may be lost."""
     if not rocm.suspected(context):
         return []
+    try:
+        binding = _load(context)
+        if handles := amd_listing.list_chips(binding, context):
+            return _through_library(binding, handles, context)
+        reason = f"{binding.names} list no GPU"
+    except Unavailable as error:
+        # Sites install ROCm on nodes without GPUs too.
+        expected = context.settings.rocm_path or rocm.named_library(context) or rocm.has_driver(context)
+        if expected and not amd_driver.cards(context.sys):
+            raise
+        reason = str(error)
+    folders = amd_sysfs.list_chips(context)
+    sources = _sources(
+        list(folders),
+        lambda chip, card: amd_sysfs.SysfsDevice(chip, folders[chip], card, context.sys),
+        context,
+    )
+    if sources:
+        _note_sysfs(reason, context)
+    return sources
+
+
+def _load(context: Context) -> amd_binding.Binding:
     named = rocm.named_library(context)
     if context.settings.rocm_path and not named:
         raise Unavailable(
             f"rocm_path is {context.settings.rocm_path}, which holds no lib/{rocm.LIBRARY}; "
             "correct the setting or remove it"
         )
-    try:
-        binding = amd_binding.load(named or rocm.standard_library())
-        handles = _open_devices(binding)
-    except Unavailable:
-        if named or rocm.has_driver(context):
-            raise
-        return []  # sites install ROCm on nodes without GPUs too
-    by_index = dict(zip(_hip_indices(binding, handles, context.sys), handles))
-    devices = [AmdDevice(binding, by_index[index], str(index)) for index in sorted(by_index)]
+    return amd_binding.load(named or rocm.standard_library())
+
+
+def _note_sysfs(reason: str, context: Context) -> None:
+    context.note("amd", f"read from sysfs, which gives fewer figures, because {reason}")
+
+
+def _through_library(
+    binding: amd_binding.Binding, handles: dict[Chip, object], context: Context
+) -> list[Source]:
+    def open_device(chip: Chip, card: str) -> Device:
+        package = (handles[each] for each in handles if each.slot == chip.slot and each.partition == 0)
+        device = AmdDevice(binding, handles[chip], card, chip.partition, next(package, None))
+        return _SysfsOnMismatch(device, chip, context)
+
+    return _sources(list(handles), open_device, context)
+
+
+def _sources(chips: list[Chip], open_device: Callable[[Chip, str], Device], context: Context) -> list[Source]:
+    chosen = held("amd", _candidates(chips), context)
+    own = [candidate.handle for candidate in chosen]
+    cards = amd_driver.cards(context.sys)
+    device_ids = {pci: amd_driver.read_number(folder / "device", 16) for pci, folder in cards.items()}
+    device_ids |= {chip.pci: chip.device_id for chip in chips if chip.pci and chip.device_id}
+    devices = []
+    for candidate in chosen:
+        chip = candidate.handle
+        chip.device_id = device_ids.get(chip.pci or "", chip.device_id)
+        whole_package = amd_package.holds_package(chip, own, chips, device_ids)
+        if not whole_package:
+            context.note(f"amd:{candidate.card}", amd_package.why_no_power(chip))
+        devices.append(amd_package.OwnShare(open_device(chip, candidate.card), chip, whole_package))
     return sources_for("amd", devices, context)
 
 
-def _open_devices(binding: Binding) -> list[object]:
-    try:
-        binding.api.amdsmi_init()
-        return list(binding.api.amdsmi_get_processor_handles())
-    except binding.api.AmdSmiLibraryException as error:
-        if error.err_code == binding.raw.AMDSMI_STATUS_DRIVER_NOT_LOADED:
-            return []
-        raise Unavailable(
-            f"{binding.names} cannot list the GPUs ({binding.status_name(error.err_code)}); "
-            "check that `amd-smi list` works for you on this node"
-        ) from error
+def _candidates(chips: Sequence[Chip]) -> list[Candidate[Chip]]:
+    """Those that HIP's order cannot place take the free numbers."""
+    visible = [chip for chip in chips if not chip.hidden]
+    placed = {chip.index: chip for chip in reversed(visible) if chip.index is not None}
+    free = (index for index in itertools.count() if index not in placed)
+    placed |= {next(free): chip for chip in visible if chip not in placed.values()}
+    return [Candidate(str(index), placed[index].names, placed[index]) for index in sorted(placed)]
 
 
-def _hip_indices(binding: Binding, handles: list[object], sys: Path) -> list[int]:
-    """The library lists GPUs by PCI address. Those that HIP's order cannot place take the free numbers."""
-    kfd_order = _kfd_order(sys)
-    stated: list[int | None] = []
-    for handle in handles:
-        index = (ask(binding, "gpu_enumeration_info", handle) or {}).get("hip_id")
-        if not isinstance(index, int):  # as before ROCm 6.4
-            index = kfd_order.get((ask(binding, "gpu_kfd_info", handle) or {}).get("kfd_id", 0))
-        stated.append(None if index in stated else index)
-    free = (index for index in itertools.count() if index not in stated)
-    return [next(free) if index is None else index for index in stated]
+class _SysfsOnMismatch:
+    """A binding can load and still not fit its library, which shows only in the first sample."""
 
+    details_block = False
 
-def _kfd_order(sys: Path) -> dict[int, int]:
-    """HIP index by the driver's id for a GPU. HIP, too, passes over nodes that it may not read."""
-    id_by_node = {}
-    for node in (sys / "class/kfd/kfd/topology/nodes").glob("*"):
-        with contextlib.suppress(OSError, ValueError):
-            id_by_node[int(node.name)] = int((node / "gpu_id").read_text())
-    gpu_ids = [gpu_id for _, gpu_id in sorted(id_by_node.items()) if gpu_id]  # 0 is a CPU
-    return {gpu_id: index for index, gpu_id in enumerate(gpu_ids)}
+    def __init__(self, device: Device, chip: Chip, context: Context) -> None:
+        self.card = device.card
+        self._device = device
+        self._chip = chip
+        self._context = context
+
+    def sample(self) -> GpuReading:
+        try:
+            return self._device.sample()
+        except amd_binding.Mismatch as error:
+            for chip, folder in amd_sysfs.list_chips(self._context).items():
+                if (chip.slot, chip.partition) == (self._chip.slot, self._chip.partition):
+                    self._device = amd_sysfs.SysfsDevice(chip, folder, self.card, self._context.sys)
+                    _note_sysfs(str(error), self._context)
+                    return self._device.sample()
+            raise
+
+    def details(self) -> GpuReading:
+        return self._device.details()
+
+    def processes(self) -> list[GpuProcess]:
+        return self._device.processes()
+
+    def identify(self) -> Identity:
+        return self._device.identify()

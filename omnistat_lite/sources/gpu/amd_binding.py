@@ -18,16 +18,28 @@ from omnistat_lite.sources.gpu.rocm import LIBRARY
 _FIX = "set rocm_path to a complete ROCm, or install the amdsmi release that matches it"
 
 
+class Mismatch(Unavailable):
+    """The binding loaded, but lays its structures out differently from the library."""
+
+
 class Binding(NamedTuple):
     api: Any  # the documented functions
     raw: Any  # the C functions, structures and constants
     names: str  # the binding and the library, for messages
 
+    def ask(self, function: str, *arguments: object) -> Any:
+        """The answer to `amdsmi_get_<function>`; None if this release lacks it or the device refuses."""
+        call = getattr(self.api, f"amdsmi_get_{function}", None)
+        try:
+            return call(*arguments) if call else None
+        except (self.api.AmdSmiException, ValueError):  # ValueError: the binding could not parse a string
+            return None
+
     def status_name(self, status: int) -> str:
         return str(self.raw.amdsmi_status_t__enumvalues.get(status, f"status {status}"))
 
-    def mismatch(self, evidence: str) -> Unavailable:
-        return Unavailable(f"{self.names} do not match ({evidence}); {_FIX}")
+    def mismatch(self, evidence: str) -> Mismatch:
+        return Mismatch(f"{self.names} do not match ({evidence}); {_FIX}")
 
 
 def load(library: Path | None) -> Binding:

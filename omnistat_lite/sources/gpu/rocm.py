@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.gpu import amd_driver
 
 LIBRARY = "libamd_smi.so"
 STANDARD_PARENT = Path("/opt")
@@ -19,7 +20,8 @@ def suspected(context: Context) -> bool:
 
 
 def has_driver(context: Context) -> bool:
-    return os.path.exists(context.dev / "kfd") or os.path.exists(context.sys / "class/kfd/kfd")
+    compute = os.path.exists(context.dev / "kfd") or os.path.exists(context.sys / "class/kfd/kfd")
+    return compute or bool(amd_driver.cards(context.sys))
 
 
 def named_library(context: Context) -> Path | None:
