@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from omnistat_lite.sources.base import Context
-from omnistat_lite.sources.gpu import rocm
+from omnistat_lite.sources.gpu import nvidia_driver, rocm
 
 
 class Vendor(NamedTuple):
@@ -15,4 +15,7 @@ class Vendor(NamedTuple):
     suspected: Callable[[Context], bool]  # a cheap look: is that process worth starting?
 
 
-VENDORS = [Vendor("amd", "omnistat_lite.sources.gpu.amd", rocm.suspected)]
+VENDORS = [
+    Vendor("amd", "omnistat_lite.sources.gpu.amd", rocm.suspected),
+    Vendor("nvidia", "omnistat_lite.sources.gpu.nvidia", nvidia_driver.suspected),
+]

@@ -1,0 +1,272 @@
+/* As much of NVML as omnistat-lite calls. A symbol that is missing here is missing as from an old driver. */
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "nvidia_scenario.h"
+
+enum { OK, INVALID = 2, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, LOST = 15,
+       MISMATCH = 18, WRONG_VERSION = 25, UNKNOWN = 999 };
+
+/* What a call may be made on. Under MIG, a parent refuses what belongs to its slices. */
+enum { WHOLE = 1, PARENT = 2, SLICE = 4, GPU = WHOLE | PARENT, ANY = GPU | SLICE, MEASURES = 8 };
+
+static int refusal(device d, const char *function, int scope) {
+    int kind = IS_SLICE(d) ? SLICE : number(d, "mig") ? PARENT : WHOLE;
+    if (!text(d, "uuid"))
+        return INVALID;
+    if (has_fault(d, "lost"))
+        return LOST;
+    if (text(GPU_OF(d), function))
+        return UNSUPPORTED;
+    if (!(scope & kind))
+        return kind == PARENT && scope & SLICE ? NO_PERMISSION : UNSUPPORTED;
+    if (!(scope & MEASURES))
+        return OK;
+    while (has_fault(d, "hang"))
+        usleep(10000);
+    if (has_fault(d, "segfault")) {
+        prctl(PR_SET_DUMPABLE, 0); /* leave no core file */
+        signal(SIGSEGV, SIG_DFL);
+        raise(SIGSEGV);
+    }
+    return has_fault(d, "error") ? UNKNOWN : OK;
+}
+
+#define CHECK(scope) do { int status = refusal(d, __func__, scope); if (status) return status; } while (0)
+#define ANSWER(scope, value) { CHECK(scope); *out = (value); return OK; }
+#define SAY(scope, ...) { CHECK(scope); snprintf(out, size, __VA_ARGS__); return OK; }
+
+static uint64_t marked(device d, uint64_t value) { return has_fault(d, "no-value") ? UINT64_MAX : value; }
+static uint64_t gauge(device d, const char *load, int scale) { return marked(d, llroundl(level(d, load) * scale)); }
+static uint64_t counter(device d, const char *load, int scale) { return marked(d, total(d, load) * scale); }
+
+/* Starting, and which GPU is which */
+
+int nvmlInitWithFlags(unsigned flags) {
+    read_scenario();
+    return has_fault(100, "no-driver") ? NO_DRIVER : has_fault(100, "mismatch") ? MISMATCH : OK;
+}
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    snprintf(out, size, OLD_DRIVER ? "470.256.02" : "580.65.06");
+    return OK;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *out) {
+    *out = number(0, "count");
+    return OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
+    device d = 100 * (index + 1);
+    if (has_fault(d, "no-permission"))
+        return NO_PERMISSION;
+    ANSWER(GPU, d)
+}
+
+int nvmlDeviceGetUUID(device d, char *out, unsigned size) SAY(ANY, "%s", text(d, "uuid"))
+int nvmlDeviceGetVbiosVersion(device d, char *out, unsigned size) SAY(GPU, "96.00.00.00.01")
+
+int nvmlDeviceGetName(device d, char *out, unsigned size) {
+    if (IS_SLICE(d))
+        SAY(SLICE, "%s MIG %ldg", text(GPU_OF(d), "model"), number(d, "sevenths"))
+    SAY(GPU, "%s", text(d, "model"))
+}
+
+struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; };
+int nvmlDeviceGetPciInfo_v3(device d, struct pci *out) ANSWER(GPU, (struct pci){.bus = number(d, "bus")})
+
+int nvmlDeviceGetCudaComputeCapability(device d, int *out, int *minor) {
+    *minor = 0;
+    ANSWER(GPU, number(d, "hopper") ? 9 : 8)
+}
+
+/* MIG */
+
+int nvmlDeviceGetMigMode(device d, unsigned *out, unsigned *pending) ANSWER(GPU, *pending = number(d, "mig") > 0)
+int nvmlDeviceGetMaxMigDeviceCount(device d, unsigned *out) ANSWER(GPU, 7)
+
+int nvmlDeviceGetMigDeviceHandleByIndex(device d, unsigned index, device *out) {
+    if (index >= number(d, "mig") || number(d + index + 1, "hidden"))
+        return NOT_FOUND;
+    ANSWER(PARENT, d + index + 1)
+}
+
+struct attributes { unsigned multiprocessors, engines[5], gpu_slices, compute_slices; uint64_t mebibytes; };
+int nvmlDeviceGetAttributes_v2(device d, struct attributes *out) {
+    unsigned size = number(d, "sevenths"), each = number(GPU_OF(d), "multiprocessors") / 7;
+    ANSWER(SLICE, ((struct attributes){size * each, {0}, size, size, number(d, "memory_total") >> 20}))
+}
+
+/* Measurements */
+
+struct rates { unsigned gpu, memory; };
+int nvmlDeviceGetUtilizationRates(device d, struct rates *out)
+    ANSWER(WHOLE | MEASURES, ((struct rates){gauge(d, "utilization", 1), gauge(d, "memory_busy", 1)}))
+
+struct memory { uint64_t total, free, used; };
+int nvmlDeviceGetMemoryInfo(device d, struct memory *out) {
+    CHECK(WHOLE | SLICE | MEASURES);
+    uint64_t all = number(d, "memory_total"), used = gauge(d, "memory", 1) + number(0, "reserved");
+    *out = (struct memory){marked(d, all), all - used, marked(d, used)};
+    return OK;
+}
+
+int nvmlDeviceGetPowerUsage(device d, unsigned *out) ANSWER(GPU | MEASURES, gauge(d, "power", 1000))
+int nvmlDeviceGetEnforcedPowerLimit(device d, unsigned *out) ANSWER(GPU | MEASURES, gauge(d, "power_cap", 1000))
+int nvmlDeviceGetTotalEnergyConsumption(device d, uint64_t *out)
+    ANSWER(GPU | MEASURES, has_fault(d, "stuck-energy") ? 123456789 : counter(d, "power", 1000))
+int nvmlDeviceGetTemperature(device d, int sensor, unsigned *out) ANSWER(GPU | MEASURES, gauge(d, "temperature", 1))
+int nvmlDeviceGetClockInfo(device d, int kind, unsigned *out)
+    ANSWER(GPU | MEASURES, gauge(d, kind == 2 ? "memory_clock" : "clock", 1))
+int nvmlDeviceGetCurrentClocksThrottleReasons(device d, uint64_t *out)
+    ANSWER(GPU | MEASURES, gauge(d, "clock_events", 1))
+int nvmlDeviceGetDecoderUtilization(device d, unsigned *out, unsigned *period)
+    ANSWER(WHOLE | MEASURES, gauge(d, "decoder", 1))
+int nvmlDeviceGetEncoderUtilization(device d, unsigned *out, unsigned *period)
+    ANSWER(WHOLE | MEASURES, gauge(d, "encoder", 1))
+int nvmlDeviceGetTotalEccErrors(device d, int uncorrected, int aggregate, uint64_t *out)
+    ANSWER(GPU | MEASURES, counter(d, uncorrected ? "ecc_uncorrected" : "ecc_corrected", 1))
+
+int nvmlDeviceGetPcieThroughput(device d, int receiving, unsigned *out) {
+    usleep(20000);
+    ANSWER(GPU | MEASURES, gauge(d, receiving ? "pcie_rx" : "pcie_tx", 1))
+}
+
+struct field { unsigned id, scope; int64_t time, latency; int type, status; uint64_t value; };
+int nvmlDeviceGetFieldValues(device d, int count, struct field *fields) {
+    CHECK(GPU | MEASURES);
+    for (struct field *f = fields; f < fields + count; f++) {
+        f->type = f->id == 82 ? 1 : 3;
+        f->status = OK;
+        if (f->id == 82)
+            f->value = gauge(d, "memory_temperature", 1);
+        else if ((f->id == 138 || f->id == 139) && f->scope == UINT32_MAX && !number(d, "mig"))
+            f->value = counter(d, f->id == 138 ? "nvlink_tx" : "nvlink_rx", 1);
+        else
+            f->status = UNSUPPORTED;
+    }
+    return OK;
+}
+
+/* Processes */
+
+#define MAX_PROCESSES 512
+struct process { unsigned pid, use, lifetime_use, running; int64_t memory, peak; double started; };
+
+static unsigned read_processes(device d, struct process *all, int ended_too) {
+    FILE *file = text(d, "processes") ? fopen(text(d, "processes"), "r") : NULL;
+    unsigned count = 0;
+    char line[256];
+    while (file && count < MAX_PROCESSES && fgets(line, sizeof line, file)) {
+        struct process p = {.running = 1, .peak = -1, .lifetime_use = UINT32_MAX};
+        if (sscanf(line, "%u %ld %u %ld %u %lf %u", &p.pid, &p.memory, &p.use, &p.peak, &p.lifetime_use,
+                   &p.started, &p.running) >= 3 && (p.running || ended_too))
+            all[count++] = p;
+    }
+    if (file)
+        fclose(file);
+    return count;
+}
+
+struct entry { unsigned pid; uint64_t memory; unsigned gpu_instance, compute_instance; };
+int nvmlDeviceGetComputeRunningProcesses_v2(device d, unsigned *count, char *out) {
+    CHECK(WHOLE | SLICE | MEASURES);
+    if (has_fault(d, "process-error"))
+        return UNKNOWN;
+    struct process all[MAX_PROCESSES];
+    unsigned room = *count, stride = sizeof(struct entry) + (has_fault(d, "process-layout") ? 8 : 0);
+    if ((*count = read_processes(d, all, 0)) > room)
+        return TOO_SMALL;
+    for (unsigned i = 0; i < *count; i++)
+        *(struct entry *)(out + i * stride) = (struct entry){all[i].pid, all[i].memory, -1, -1};
+    return OK;
+}
+
+struct use { unsigned pid; uint64_t time; unsigned compute, memory, encoder, decoder; };
+int nvmlDeviceGetProcessUtilization(device d, struct use *out, unsigned *count, uint64_t since) {
+    CHECK(WHOLE | MEASURES);
+    struct process all[MAX_PROCESSES];
+    unsigned room = *count, listed = read_processes(d, all, 0), shift = has_fault(d, "host-pids") ? 70000 : 0;
+    *count = 0;
+    for (struct process *p = all; p < all + listed; p++)
+        if (p->use && ++*count <= room)
+            out[*count - 1] = (struct use){p->pid + shift, now() * 1e6, p->use};
+    return !*count ? NOT_FOUND : *count > room ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetAccountingMode(device d, int *out) ANSWER(WHOLE, number(d, "accounting"))
+int nvmlDeviceGetAccountingBufferSize(device d, unsigned *out) ANSWER(WHOLE, MAX_PROCESSES)
+
+int nvmlDeviceGetAccountingPids(device d, unsigned *count, unsigned *out) {
+    CHECK(WHOLE | MEASURES);
+    struct process all[MAX_PROCESSES];
+    *count = read_processes(d, all, 1);
+    for (unsigned i = 0; i < *count; i++)
+        out[i] = all[i].pid;
+    return number(d, "accounting") ? OK : UNSUPPORTED;
+}
+
+struct record { unsigned use, memory_use; uint64_t peak, milliseconds, started; unsigned running; };
+int nvmlDeviceGetAccountingStats(device d, unsigned pid, struct record *out) {
+    struct process all[MAX_PROCESSES];
+    for (struct process *p = all + read_processes(d, all, 1); p-- > all;)
+        if (p->pid == pid)
+            ANSWER(WHOLE | MEASURES, ((struct record){p->lifetime_use, 0, p->peak, 0, p->started * 1e6, p->running}))
+    return NOT_FOUND;
+}
+
+#if !OLD_DRIVER
+
+int nvmlDeviceGetComputeRunningProcesses_v3(device d, unsigned *count, char *out) {
+    return nvmlDeviceGetComputeRunningProcesses_v2(d, count, out);
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(device d, uint64_t *out)
+    ANSWER(GPU | MEASURES, gauge(d, "clock_events", 1))
+int nvmlDeviceGetNumGpuCores(device d, unsigned *out)
+    ANSWER(GPU, number(d, "multiprocessors") * (number(d, "hopper") ? 128 : 64))
+
+struct temperature { unsigned version, sensor; int celsius; };
+int nvmlDeviceGetTemperatureV(device d, struct temperature *answer) {
+    int *out = &answer->celsius;
+    ANSWER(GPU | MEASURES, gauge(d, "temperature", 1))
+}
+
+struct memory_v2 { unsigned version; uint64_t total, reserved, free, used; };
+int nvmlDeviceGetMemoryInfo_v2(device d, struct memory_v2 *out) {
+    CHECK(WHOLE | SLICE | MEASURES);
+    if (out->version != (2 << 24 | sizeof *out))
+        return WRONG_VERSION;
+    uint64_t all = number(d, "memory_total"), reserved = number(0, "reserved"), used = gauge(d, "memory", 1);
+    *out = (struct memory_v2){out->version, marked(d, all), reserved, all - reserved - used, used};
+    return OK;
+}
+
+/* GPM */
+
+struct sample { long double time, busy; };
+struct support { unsigned version, supported; };
+struct metric { unsigned id, status; double value; char *names[3]; };
+struct query { unsigned version, count; struct sample *older, *newer; struct metric metrics[]; };
+
+int nvmlGpmQueryDeviceSupport(device d, struct support *out) ANSWER(GPU, ((struct support){1, number(d, "hopper")}))
+int nvmlGpmSampleAlloc(struct sample **out) { return (*out = calloc(1, sizeof **out)) ? OK : UNKNOWN; }
+int nvmlGpmSampleGet(device d, struct sample *out)
+    ANSWER(WHOLE | MEASURES, ((struct sample){now(), has_fault(d, "no-value") ? NAN : total(d, "busy_multiprocessors")}))
+
+int nvmlGpmMetricsGet(struct query *q) {
+    long double seconds = q->newer->time - q->older->time;
+    for (struct metric *m = q->metrics; m < q->metrics + q->count; m++) {
+        m->status = m->id == 2 ? OK : UNSUPPORTED;
+        m->value = (q->newer->busy - q->older->busy) / seconds;
+    }
+    return q->version == 1 && q->older->time && seconds > 0 ? OK : INVALID;
+}
+
+#endif
