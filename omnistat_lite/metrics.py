@@ -103,8 +103,8 @@ JOB_WRITTEN = _metric("omnistat_job_written_bytes_total", "Written by the job's 
 JOB_CACHE = _metric("omnistat_job_memory_cache_bytes", "File cache that is charged to the job's cgroup.")
 JOB_DISK_READ = _metric("omnistat_job_disk_read_bytes_total", "Read by the job's cgroup from local disks.")
 JOB_DISK_WRITTEN = _metric("omnistat_job_disk_written_bytes_total", "Written by it to local disks.")
-PROCESS_CPU_SECONDS = _metric("omnistat_process_cpu_seconds_total", "Of one process. Labels: pid, started, command.")
-PROCESS_MEMORY_PEAK = _metric("omnistat_process_memory_peak_bytes", "Of one process. Labels: pid, started, command.")
+PROCESS_CPU_SECONDS = _metric("omnistat_process_cpu_seconds_total", "Labels: pid, started, command.")
+PROCESS_MEMORY_PEAK = _metric("omnistat_process_memory_peak_bytes", "Labels: pid, started, command.")
 JOB_CORES_ALLOCATED = _metric("omnistat_job_cpu_cores_allocated", "Cores that the scheduler granted.")
 JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory that the scheduler granted.")
 TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
@@ -126,9 +126,7 @@ class GpuMetrics:
             return _metric(f"{prefix}_{suffix}", text)
 
         self.count = metric("num_gpus", "GPUs that are being read. No card label.")
-        self.info = metric(
-            "version_info", "1. Labels: type, uuid, pci, driver_ver, vbios, held, power."
-        )
+        self.info = metric("version_info", "1. Labels: type, uuid, pci, driver_ver, vbios, held, power.")
         self.utilization = metric("utilization_percentage", "Share of time in which any kernel ran.")
         self.memory_used = metric("vram_used_bytes", "GPU memory in use.")
         self.memory_total = metric("vram_total_bytes", "GPU memory fitted.")
@@ -141,9 +139,7 @@ class GpuMetrics:
         self.clock = metric("sclk_clock_mhz", "Clock of the compute units.")
         self.memory_clock = metric("mclk_clock_mhz", "Clock of the memory.")
         self.power_cap = metric("power_cap_watts", "The power limit in force.")
-        self.throttled = metric(
-            "throttled_ratio", "Share of time slowed, 0 to 1. Label: reason, or any."
-        )
+        self.throttled = metric("throttled_ratio", "Share of time slowed, 0 to 1. Label: reason, or any.")
         self.ecc_errors = metric("ecc_errors_total", "ECC and RAS errors so far. Label: kind.")
         self.pcie = metric("pcie_bytes_per_second", "PCIe traffic. Label: direction (rx, tx or both).")
         self.link_read = metric(f"{link}_total_read_kilobytes", "KiB received from other GPUs so far.")

@@ -194,3 +194,49 @@ def test_the_wrapper_submits_a_script_unchanged(slurm, tool):
     summary = tool.report()
     assert (summary["job"]["name"], summary["job"]["exit_code"]) == ("my train.sh", 3)
     assert (len(summary["nodes"]), summary["job"]["time_limit_seconds"]) == (2, 420)
+
+
+def test_two_jobs_on_one_node_each_report_only_their_own(slurm, tool):
+    gpus = [Gpu(utilization=constant(load), power=constant(100 + load)) for load in (90, 0, 40, 70)]
+    env = simulate_amd(tool.folder / "rocm", gpus)
+    script = """
+        omnistat-lite start
+        echo $ROCR_VISIBLE_DEVICES >$SLURM_JOB_ID.gpus
+        srun env -i {python} workload.py {seconds} {mebibytes} $SLURM_JOB_ID.json
+        until [ -e $SLURM_JOB_ID.go ]; do sleep 0.5; done
+        omnistat-lite stop
+    """
+    jobs = [
+        slurm.submit(
+            script.format(python=tool.python, seconds=seconds, mebibytes=size),
+            "-w node1 --gpus=2 --mem=900",
+            env,
+        )
+        for seconds, size in ((3, 300), (5, 600))
+    ]
+    wait_for(lambda: len(list(tool.folder.glob("*.json"))) == 2, "both workloads", 90)
+    for job in jobs:  # the second goes on after the first has stopped
+        (tool.folder / f"{job}.go").touch()
+        slurm.wait(job)
+    seen = []
+    for job in jobs:
+        summary = tool.report("--job", job)
+        truth = json.loads((tool.folder / f"{job}.json").read_text())
+        cards = (tool.folder / f"{job}.gpus").read_text().strip().split(",")
+        assert (summary["job"]["state"], summary["coverage"]["gaps"]) == ("finished", [])
+        assert summary["nodes"][0]["cpu_seconds"] == pytest.approx(truth["cpu_seconds"], rel=0.05)
+        assert summary["nodes"][0]["memory_bytes"]["max"] == pytest.approx(truth["peak_bytes"], rel=0.05)
+        assert [(gpu["card"], gpu["utilization_percent"]["mean"]) for gpu in summary["gpus"]] == [
+            (card, (90, 0, 40, 70)[int(card)]) for card in cards
+        ]
+        line = dict(word.split("=") for word in tool("report", "--job", job, "--accounting").stdout.split())
+        assert float(line["gpu_hours_held"]) == pytest.approx(2 * summary["job"]["seconds"] / 3600, rel=0.01)
+        assert ("Held but idle" in tool("report", "--job", job).stdout) == ("1" in cards)
+        seen += cards
+    assert sorted(seen) == list("0123")
+
+
+def test_a_job_that_asked_for_no_gpu_is_charged_for_none(slurm, tool):
+    slurm.run("omnistat-lite run --no-report true", "-N1", simulate_amd(tool.folder / "rocm", [Gpu()] * 4))
+    summary = tool.report()
+    assert (summary["gpus"], summary["unavailable"], summary["totals"]["gpu_hours_held"]) == ([], [], 0)

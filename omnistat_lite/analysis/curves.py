@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,19 @@ class Window:
     def gap_ms(self) -> float:
         """Samples further apart than this say nothing of the time between them."""
         return max(2.5 * self.interval_ms, 1000)
+
+    def touching(self, trace: Trace) -> Window:
+        """The spans in or beside which `trace` has a sample."""
+        spans = [
+            (start, end)
+            for start, end in self.spans
+            if ((trace.times >= start - self.gap_ms) & (trace.times <= end + self.gap_ms)).any()
+        ]
+        return replace(self, spans=spans or self.spans)
+
+    def at_most_every(self, interval_ms: int) -> Window:
+        """For a source that is read less often than the others."""
+        return replace(self, interval_ms=max(self.interval_ms, interval_ms))
 
     def buckets(self, count: int) -> tuple[Array, Array]:
         """The starts and ends of about `count` equal buckets, none across the time between spans."""
@@ -109,17 +122,14 @@ class Curve:
     def seconds(self, window: Window) -> float:
         return float(self.integrate(*_ends(window))[1].sum())
 
-    def low(self, window: Window) -> float | None:
-        return float(np.nanmin(self.extremes(*_ends(window))[0])) if self.seconds(window) > 0 else None
-
     def stat(self, window: Window) -> Stat | None:
         amounts, seconds = self.integrate(*_ends(window))
         if seconds.sum() <= 0:
             return None
         low, high = self.extremes(*_ends(window))
-        peak = float(np.nanmax(high))
+        least, peak = float(np.nanmin(low)), float(np.nanmax(high))
         # Rounding in the sums must not put the mean of a constant beside it.
-        return Stat(min(max(float(amounts.sum() / seconds.sum()), float(np.nanmin(low))), peak), peak)
+        return Stat(min(max(float(amounts.sum() / seconds.sum()), least), peak), peak, least)
 
 
 def _ends(window: Window) -> tuple[Array, Array]:
@@ -131,6 +141,13 @@ def total_from_zero(trace: Trace) -> float:
     """All that a counter counted, where each collector starts it from zero."""
     growth = np.diff(trace.values, prepend=0)
     return float(np.where(growth >= 0, growth, trace.values).sum())
+
+
+def total_growth(trace: Trace, window: Window, scale: float = 1) -> int | None:
+    """Whole units, such as errors. None is spread over time, so none is lost at the window's ends."""
+    starts, ends = _ends(window)
+    inside = ((trace.times[1:, None] > starts) & (trace.times[:-1, None] < ends)).sum(axis=1) == 1
+    return round(scale * np.maximum(np.diff(trace.values), 0)[inside].sum()) if inside.any() else None
 
 
 def add_up(traces: list[Trace]) -> Trace:

@@ -43,6 +43,15 @@ class NodeSamples:
         newest = max(traces, key=lambda trace: trace.times[-1])
         return Trace(newest.labels, times, np.concatenate([trace.values for trace in traces])[first])
 
+    def summed(self, metric: Metric, **labels: str) -> Trace | None:
+        """The sum of a gauge's series, at each time that any has."""
+        traces = self.all(metric, **labels)
+        if not traces:
+            return None
+        times, slots = np.unique(np.concatenate([trace.times for trace in traces]), return_inverse=True)
+        values = np.bincount(slots, np.concatenate([trace.values for trace in traces]))
+        return Trace({}, times, values.astype(float))
+
     def highest(self, metric: Metric, **labels: str) -> float | None:
         return max((float(trace.values.max()) for trace in self.all(metric, **labels)), default=None)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from omnistat_lite import metrics
-from omnistat_lite.analysis.curves import Curve, Window
+from omnistat_lite.analysis.curves import Curve, Window, total_growth
 from omnistat_lite.analysis.energy import energy
 from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.summary import GpuUsage, Stat
 from omnistat_lite.analysis.timeline import TimelineBuilder
 from omnistat_lite.metrics import Metric
+
+_DETAILS_MS = 1000
 
 
 def gpu_usages(samples: NodeSamples, window: Window, plots: TimelineBuilder) -> list[GpuUsage]:
@@ -24,31 +26,70 @@ def _gpu_usage(
     samples: NodeSamples, vendor: str, card: str, window: Window, plots: TimelineBuilder
 ) -> GpuUsage:
     names = metrics.GPU[vendor]
+    info = samples.one(names.info, card=card)
+    assert info
+    # Another attempt on this node may have had other GPUs.
+    window = window.touching(info)
+    slow = window.at_most_every(_DETAILS_MS)
 
-    def curve(metric: Metric) -> Curve | None:
-        trace = samples.one(metric, card=card)
-        return Curve.of_gauge(trace, window) if trace else None
+    def curve(metric: Metric, within: Window = window, **labels: str) -> Curve | None:
+        trace = samples.one(metric, card=card, **labels)
+        return Curve.of_gauge(trace, within) if trace else None
 
     def plotted(metric: Metric, panel: str, limit: float | None = None) -> Stat | None:
         found = curve(metric)
         plots.add(panel, f"{samples.node} GPU {card}", found, limit)
         return found.stat(window) if found else None
 
-    identity = samples.all(names.info, card=card)[-1].labels
+    def stat(metric: Metric, scale: float = 1) -> Stat | None:
+        found = curve(metric, slow)
+        return Curve(found.starts, found.ends, found.values * scale).stat(window) if found else None
+
+    def grown(metric: Metric, scale: float = 1, **labels: str) -> float | None:
+        trace = samples.one(metric, card=card, **labels)
+        return total_growth(trace, window, scale) if trace else None
+
     memory_total = samples.highest(names.memory_total, card=card)
+    power_cap = samples.highest(names.power_cap, card=card)
+    units = samples.highest(names.compute_units, card=card)
     joules, estimated = energy(samples.one(names.energy, card=card), curve(names.power), window)
+    throttled = {
+        trace.labels["reason"]: Curve.of_past_means(trace, slow).total(window) or 0.0
+        for trace in samples.all(names.throttled, card=card)
+    }
+    pcie = samples.summed(names.pcie, card=card)
     return GpuUsage(
         samples.node,
         card,
         vendor,
-        model=identity.get("type"),
-        uuid=identity.get("uuid"),
+        model=info.labels.get("type"),
+        uuid=info.labels.get("uuid"),
         utilization_percent=plotted(names.utilization, "gpu_utilization"),
         memory_bytes=plotted(names.memory_used, "gpu_memory", memory_total),
         memory_total_bytes=memory_total,
-        power_watts=plotted(names.power, "gpu_power"),
+        power_watts=plotted(names.power, "gpu_power", power_cap),
         temperature_celsius=plotted(names.temperature, "gpu_temperature"),
         clock_mhz=plotted(names.clock, "gpu_clock"),
         energy_joules=joules,
         energy_estimated=estimated,
+        power_scope=info.labels.get("power"),
+        seconds=window.seconds,
+        memory_busy_percent=stat(names.memory_busy),
+        memory_clock_mhz=stat(names.memory_clock),
+        power_cap_watts=power_cap,
+        throttled_seconds=throttled.pop("any", max(throttled.values(), default=None)),
+        throttled_seconds_by_reason=throttled,
+        ecc_corrected=grown(names.ecc_errors, kind="corrected"),
+        ecc_uncorrected=grown(names.ecc_errors, kind="uncorrected"),
+        pcie_bytes_per_second=Curve.of_gauge(pcie, slow).stat(window) if pcie else None,
+        link_received_bytes=grown(names.link_read, 1024),
+        link_sent_bytes=grown(names.link_written, 1024),
+        occupancy_percent=stat(names.occupied_units, 100 / units) if units else None,
+        decoder_percent=stat(names.decoder),
+        encoder_percent=stat(names.encoder),
     )
+
+
+def claims_every_gpu(samples: NodeSamples) -> bool:
+    """Whether GPUs are shown as the job's only because nothing says whose they are."""
+    return any(samples.all(names.info, held="unknown") for names in metrics.GPU.values())

@@ -14,17 +14,25 @@ from omnistat_lite.metrics import Metric
 
 
 def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: TimelineBuilder) -> NodeUsage:
-    usage = NodeUsage(samples.node, cpu_cores_allocated=held.cores, memory_allocated_bytes=held.memory_bytes)
+    usage = NodeUsage(
+        samples.node,
+        cpu_cores_allocated=held.cores,
+        memory_allocated_bytes=held.memory_bytes,
+        seconds=window.seconds,
+    )
     restarts = [time_ms for time_ms, _ in samples.events(metrics.COLLECTOR_STARTED)]
 
-    def counted(metric: Metric, panel: str, limit: float | None = None) -> tuple[float | None, float]:
+    def counted(
+        metric: Metric, panel: str | None = None, limit: float | None = None
+    ) -> tuple[float | None, float]:
         """The total, and the seconds in which it was being counted."""
         trace = samples.one(metric)
         if not trace:
             return None, 0
         curve = Curve.of_counter(trace)
         curve = curve.where(~np.isin(curve.ends, restarts))
-        plots.add(panel, samples.node, _without_slivers(curve, window), limit)
+        if panel:
+            plots.add(panel, samples.node, _without_slivers(curve, window), limit)
         return total_from_zero(trace), curve.seconds(window)
 
     usage.cpu_seconds, seconds = counted(metrics.JOB_CPU_SECONDS, "cpu", held.cores)
@@ -33,16 +41,21 @@ def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: Ti
         usage.cpu_cores = Stat(mean, max(mean, samples.highest(metrics.JOB_CPU_CORES) or 0))
     usage.read_bytes = counted(metrics.JOB_READ, "read")[0]
     usage.written_bytes = counted(metrics.JOB_WRITTEN, "write")[0]
+    usage.disk_read_bytes = counted(metrics.JOB_DISK_READ)[0]
+    usage.disk_written_bytes = counted(metrics.JOB_DISK_WRITTEN)[0]
 
     if memory := samples.one(metrics.JOB_MEMORY):
-        usage.method = memory.labels.get("method")
+        methods = {each.labels["method"] for each in [memory, *samples.all(metrics.JOB_CPU_SECONDS)]}
+        usage.method = methods.pop() if len(methods) == 1 else "both"
         curve = Curve.of_gauge(memory, window)
         plots.add("memory", samples.node, curve, held.memory_bytes)
         if stat := curve.stat(window):
             peaks = (
                 samples.highest(metric) or 0 for metric in (metrics.JOB_MEMORY_PEAK, metrics.COMMAND_PEAK)
             )
-            usage.memory_bytes = Stat(stat.mean, max(stat.max, *peaks))
+            usage.memory_bytes = Stat(stat.mean, max(stat.max, *peaks), stat.min)
+    if cache := samples.one(metrics.JOB_CACHE):
+        usage.cache_bytes = Curve.of_gauge(cache, window).stat(window)
     usage.whole_node = _whole_node(samples, window, plots)
     return usage
 
@@ -54,8 +67,8 @@ def _without_slivers(curve: Curve, window: Window) -> Curve:
 
 
 def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) -> WholeNode:
-    def grown(metric: Metric, panel: str | None = None) -> float | None:
-        traces = samples.all(metric)
+    def grown(metric: Metric, panel: str | None = None, **labels: str) -> float | None:
+        traces = samples.all(metric, **labels)
         if not traces:
             return None
         curve = Curve.of_counter(add_up(traces))
@@ -79,4 +92,7 @@ def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) ->
         network_received_bytes=grown(metrics.NETWORK_RECEIVED, "network_in"),
         network_sent_bytes=grown(metrics.NETWORK_SENT, "network_out"),
         network_errors=grown(metrics.NETWORK_ERRORS),
+        cpu_energy_joules=grown(metrics.ENERGY, part="cpu"),
+        memory_energy_joules=grown(metrics.ENERGY, part="memory"),
+        energy_joules=grown(metrics.ENERGY, part="node"),
     )

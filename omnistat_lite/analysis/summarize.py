@@ -11,15 +11,20 @@ from omnistat_lite import metrics
 from omnistat_lite.analysis.coverage import as_time, node_coverage
 from omnistat_lite.analysis.curves import Window, total_from_zero
 from omnistat_lite.analysis.extent import sample_range
-from omnistat_lite.analysis.fetch import fetch_nodes
-from omnistat_lite.analysis.gpus import gpu_usages
+from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
+from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.nodes import node_usage
+from omnistat_lite.analysis.processes import process_usages
 from omnistat_lite.analysis.summary import Coverage, JobFacts, Missing, Overhead, Summary, Totals
 from omnistat_lite.analysis.timeline import Timeline, TimelineBuilder
 from omnistat_lite.analysis.totals import totals
 from omnistat_lite.job.facts import Job
 from omnistat_lite.store.client import Client
 
+_ALL_GPUS = (
+    "Neither a scheduler nor a *_VISIBLE_DEVICES variable says which GPUs are the job's, "
+    "so all are shown, whoever used them."
+)
 _SILENCE_MS = 45_000  # beyond two intervals; it allows for the largest jobs' flushing
 
 
@@ -34,6 +39,11 @@ def summarize(
     for done, samples in enumerate(fetch_nodes(client, job.id, list(job.nodes), window), 1):
         summary.nodes.append(node_usage(samples, job.nodes[samples.node], window, plots))
         summary.gpus += gpu_usages(samples, window, plots)
+        unclaimed = claims_every_gpu(samples)
+        summary.processes += process_usages(samples, gpus_are_ours=not unclaimed)
+        if unclaimed and _ALL_GPUS not in summary.notes:
+            summary.notes.append(_ALL_GPUS)
+        summary.unavailable += _unread_gpus(samples, job)
         coverage = node_coverage(samples, job, (-math.inf, math.inf))
         summary.coverage.expected_samples += coverage.expected_samples
         summary.coverage.stored_samples += coverage.stored_samples
@@ -50,8 +60,21 @@ def summarize(
             )
         if progress:
             progress(done, len(job.nodes))
-    summary.totals = totals(summary.nodes, summary.gpus)
+    summary.totals = totals(job, window.seconds, summary.nodes, summary.gpus)
     return summary, plots.build()
+
+
+def _unread_gpus(samples: NodeSamples, job: Job) -> list[Missing]:
+    granted = len(job.nodes[samples.node].gpus or ())
+    if (
+        not granted
+        or not samples.all(metrics.HEARTBEAT)
+        or any(samples.all(v.info) for v in metrics.GPU.values())
+    ):
+        return []
+    return [
+        Missing(samples.node, "gpu", f"the job holds {granted} here, but no AMD or NVIDIA GPU could be read")
+    ]
 
 
 def _with_end(client: Client, job: Job) -> Job:

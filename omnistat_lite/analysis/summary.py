@@ -13,6 +13,7 @@ FORMAT = 1
 class Stat:
     mean: float  # weighted by time, over the time that has samples
     max: float
+    min: float | None = None
 
 
 @dataclass
@@ -68,6 +69,9 @@ class WholeNode:
     network_received_bytes: float | None = None
     network_sent_bytes: float | None = None
     network_errors: float | None = None
+    cpu_energy_joules: float | None = None
+    memory_energy_joules: float | None = None
+    energy_joules: float | None = None  # all of it, the GPUs included
 
 
 @dataclass
@@ -82,8 +86,12 @@ class NodeUsage:
     memory_allocated_bytes: int | None = None
     read_bytes: float | None = None
     written_bytes: float | None = None
-    method: str | None = None  # how the share was told apart: "processes" or "cgroup"
+    method: str | None = None  # how the share was told apart: "processes", "cgroup" or "both"
     whole_node: WholeNode = field(default_factory=WholeNode)
+    cache_bytes: Stat | None = None  # file cache, which is no part of memory_bytes
+    disk_read_bytes: float | None = None  # the part of the I/O that reached a local disk
+    disk_written_bytes: float | None = None
+    seconds: float = 0  # for which the job held the node
 
 
 @dataclass
@@ -101,6 +109,34 @@ class GpuUsage:
     clock_mhz: Stat | None = None
     energy_joules: float | None = None
     energy_estimated: bool = False  # integrated from power, for want of a working counter
+    # "shared": power and energy cover its sibling dies or slices. "elsewhere": a sibling has them.
+    # "apu": they cover the CPU.
+    power_scope: str | None = None
+    seconds: float = 0  # for which the job held it
+    memory_busy_percent: Stat | None = None
+    memory_clock_mhz: Stat | None = None
+    power_cap_watts: float | None = None
+    throttled_seconds: float | None = None
+    throttled_seconds_by_reason: dict[str, float] = field(default_factory=dict)
+    ecc_corrected: float | None = None  # during the job
+    ecc_uncorrected: float | None = None
+    pcie_bytes_per_second: Stat | None = None  # both directions
+    link_received_bytes: float | None = None  # XGMI or NVLink
+    link_sent_bytes: float | None = None
+    occupancy_percent: Stat | None = None
+    decoder_percent: Stat | None = None
+    encoder_percent: Stat | None = None
+
+
+@dataclass
+class ProcessUsage:
+    node: str
+    pid: int
+    command: str | None  # None: only the GPU's driver saw it
+    cpu_seconds: float | None = None
+    max_memory_bytes: float | None = None
+    max_gpu_memory_bytes: float | None = None
+    gpu_utilization_percent: float | None = None  # its mean, added up over the GPUs that it used
 
 
 @dataclass
@@ -118,6 +154,13 @@ class Totals:
     gpu_memory_max_bytes: float | None = None  # on the GPU that needed most
     gpu_memory_total_bytes: float | None = None  # of that GPU
     gpu_energy_joules: float | None = None
+    gpu_hours_held: float | None = None
+    gpu_hours_used: float | None = None  # held, times utilisation
+    energy_joules: float | None = None
+    energy_parts: list[str] = field(default_factory=list)  # what that adds up: "gpu", "cpu", "memory", "node"
+    co2_grams: float | None = None
+    cost: float | None = None
+    currency: str | None = None
 
 
 @dataclass
@@ -138,7 +181,7 @@ class Summary:
     unavailable: list[Missing] = field(default_factory=list)
     overhead: Overhead | None = None
     notes: list[str] = field(default_factory=list)  # sentences that qualify the figures
-    processes: list[Any] = field(default_factory=list)
+    processes: list[ProcessUsage] = field(default_factory=list)
     phases: list[Any] = field(default_factory=list)
     steps: list[Any] = field(default_factory=list)
     kernels: list[Any] = field(default_factory=list)

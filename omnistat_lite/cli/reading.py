@@ -40,6 +40,7 @@ def opened_job(
 ) -> Iterator[tuple[Client, Recording]]:
     settings = options.settings(config, data)
     recording = choose_job(settings, job_id, data_given=bool(data))
+    recording.job.adopt(settings)
     live = None if own_server else _live_client(recording)
     if live:
         yield live, recording

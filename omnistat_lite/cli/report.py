@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON instead of text.")
+@click.option("--accounting", is_flag=True, help="Print one line of key=value pairs instead, for a ledger.")
 @click.option(
     "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
 )
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @options.config
 def report(
     as_json: bool,
+    accounting: bool,
     pdf: Path | None,
     png: Path | None,
     data: str | None,
@@ -41,12 +43,18 @@ def report(
     Example:
       omnistat-lite report --job 1234 --pdf 1234.pdf
     """
+    if as_json and accounting:
+        raise click.UsageError("give --json or --accounting, not both")
     with opened_job(data, job_id, config) as (client, recording), progress_bar("Summing up") as progress:
         from omnistat_lite.analysis.summarize import summarize
 
         summary, timeline = summarize(client, recording.job, progress)
     if as_json:
         print(json.dumps(summary.to_json(), indent=2))
+    elif accounting:
+        from omnistat_lite.report.accounting import accounting_line
+
+        print(accounting_line(summary))
     else:
         from omnistat_lite.report.text import print_summary
 

@@ -74,6 +74,7 @@ class Collector:
         self._note_missed_ticks(self._clock.now_ms(), excuse)
         self._sample_edge()
         self.recorder.event(metrics.COLLECTOR_STOPPED.name, self._last_ms)
+        self._sampler.note_unfinished()
         for vendor in self._vendors:
             vendor.close()
 

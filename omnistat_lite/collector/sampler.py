@@ -91,6 +91,7 @@ class Sampler:
         self._sink = sink
         self._patience = min(max(interval / 4, 0.1), 0.5)
         self._read_at: dict[str, int] = {}
+        self._answered: set[str] = set()
         self._main = _Lane([source for source in sources if not source.slow], self._read)
         self._apart = [_Lane([source], self._read) for source in sources if source.slow]
 
@@ -113,6 +114,12 @@ class Sampler:
             if current and not current[0].slow and time.monotonic() - current[1] > STUCK_SECONDS:
                 self._sink.fail(current[0].name, f"a read did not return within {STUCK_SECONDS:g} s")
 
+    def note_unfinished(self) -> None:
+        """At the end, of the sources that have not answered once."""
+        for lane in self._apart:
+            if (current := lane.current) and current[0].name not in self._answered:
+                self._sink.note(current[0].name, "its first read had not returned when the job ended")
+
     def close(self) -> None:
         for source in self._sources:
             source.close()
@@ -132,3 +139,4 @@ class Sampler:
             self._sink.record(source.name, tick.time_ms, source.read())
         except Exception as error:
             self._sink.fail(source.name, describe(error))
+        self._answered.add(source.name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.process import is_alive, pid_space
 
 
@@ -29,9 +30,14 @@ class Job:
     time_limit_seconds: float | None = None
     # A process whose environment holds all of these belongs to the job. "{node}" is the node's name.
     process_marks: dict[str, str] = field(default_factory=dict)
+    # Which of the groups that a collector lies in is the job's: the one "above-step", or "named" by its id.
+    cgroup: str | None = None
 
     # Filled in by the launcher
     system: str | None = None
+    co2_grams_per_kwh: float | None = None
+    price_per_kwh: float | None = None
+    currency: str | None = None
     interval_seconds: float = 1.0
     start_ms: int = 0
     end_ms: int | None = None
@@ -40,6 +46,13 @@ class Job:
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
     supervisor: tuple[str, int, float] | None = None  # its pid space, pid and start, to see if it lives
+
+    def adopt(self, settings: Settings) -> None:
+        """Take on what the site has configured about itself."""
+        self.system = settings.system_name or self.system
+        for name in ("co2_grams_per_kwh", "price_per_kwh", "currency"):
+            if getattr(settings, name) is not None:
+                setattr(self, name, getattr(settings, name))
 
     def supervisor_alive(self) -> bool | None:
         """None where it ran on another machine."""

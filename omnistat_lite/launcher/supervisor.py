@@ -123,7 +123,7 @@ class Supervisor:
     def _begin(self) -> None:
         job = self._job = self._scheduler.describe()
         job.name = job.name or self._orders["name"]
-        job.system = self._settings.system_name
+        job.adopt(self._settings)
         job.interval_seconds = round(self._settings.interval or auto_interval(job), 3)
         job.start_ms = self._clock.now_ms()
         job.supervisor = (pid_space(), *self._process)

@@ -47,14 +47,16 @@ class Slurm(Scheduler):
             job_id,
             user_name(),
             self.name,
-            {node: Allocation() for node in self._expand([self.environ["SLURM_JOB_NODELIST"]])[0]},
+            {node: Allocation() for node in self._expand([self._hostlist])[0]},
             name=self.environ.get("SLURM_JOB_NAME"),
             partition=self.environ.get("SLURM_JOB_PARTITION"),
             batch="SLURMD_NODENAME" in self.environ and "SLURM_PTY_PORT" not in self.environ,
             process_marks={"SLURM_JOB_ID": job_id, "SLURMD_NODENAME": "{node}"},
+            cgroup="above-step",
         )
         try:
             self._add_details(job, self.ask("scontrol", "--details", "show", "job", job_id))
+            self._add_empty_grants(job)
         except OmnistatError as error:
             job.notes.append(f"SLURM did not say what the job was granted ({error}).")
         return job
@@ -72,6 +74,21 @@ class Slurm(Scheduler):
                 job.nodes[node] = Allocation(
                     len(expand_ids(cpus)) or None, int(megabytes) << 20 or None, gpus or None
                 )
+
+    def _add_empty_grants(self, job: Job) -> None:
+        """A job that was granted no GPU holds none, but only where SLURM is what hands them out."""
+        if all(held.gpus for held in job.nodes.values()):
+            return
+        listing = self.ask(
+            "sinfo", "--noheader", "--all", "--Node", "--format=%N %G", f"--nodes={self._hostlist}"
+        )
+        for node, gres in re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE):
+            if node in job.nodes and re.search(r"(^|,)gpu:", gres) and not re.search("shard|mps", gres):
+                job.nodes[node].gpus = job.nodes[node].gpus or []
+
+    @property
+    def _hostlist(self) -> str:
+        return self.environ["SLURM_JOB_NODELIST"]
 
     def _expand(self, hostlists: list[str]) -> list[list[str]]:
         """Several host lists by one call: scontrol keeps their order, so a made-up name can part them."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, read_small, read_stat, read_strings, uptime
 from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.files import number_after
+from omnistat_lite.sources.share.cgroup import Cgroup
 
 _STEP_DAEMON = "slurmstepd"
 _SETTLING_SECONDS = 3.0  # a scheduler's new task takes its user and environment a moment after its pid
@@ -32,6 +33,7 @@ class Member:
     shared: int = 0
     mapped: int = 0
     peak: int = 0
+    recent_cores: float = 0
 
     @property
     def role(self) -> Role:
@@ -41,9 +43,10 @@ class Member:
 
 
 class Census:
-    """A process is the job's by descent or by its environment, and then stays so until it ends."""
+    """A process is the job's by descent, cgroup or environment, and then stays so until it ends."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
         self._context = context
         self._proc = str(context.proc)
         marks = context.job.process_marks if context.job else {}
@@ -52,15 +55,23 @@ class Census:
         }
         self._strangers: set[int] = set()
         self.members: dict[int, Member] = {}  # parents before their children
+        self._taken_at = uptime()
+        self.seconds_since_last = 0.0
         self.io_readable = os.path.exists(f"{self._proc}/self/io")
 
     def take(self) -> list[Member]:
         """Read every member anew, and return those that have ended."""
         ended = []
+        now = uptime()
+        self.seconds_since_last, self._taken_at = now - self._taken_at, now
         # Parents first: a child that is read alive is then not yet in its parent's totals.
         for pid, member in list(self.members.items()):
             stat = read_stat(pid, self._proc)
             if stat and stat.started == member.stat.started:
+                if self.seconds_since_last >= 0.04:  # less is mostly rounding
+                    member.recent_cores = (
+                        stat.cpu_seconds - member.stat.cpu_seconds
+                    ) / self.seconds_since_last
                 member.stat = stat
                 self._measure(member)
             else:
@@ -83,20 +94,36 @@ class Census:
             parent = read_stat(stat.parent, self._proc)
             if parent and parent.name == _STEP_DAEMON:
                 self.members[parent.pid] = Member(parent, Role.DAEMON)
-        self.members[stat.pid] = Member(stat, lineage)
+        cores = stat.cpu_seconds / max(uptime() - stat.started, 0.04)
+        self.members[stat.pid] = Member(stat, lineage, recent_cores=cores)
         self._measure(self.members[stat.pid])
 
     def _lineage(self, stat: Stat) -> Role | None:
         if stat.pid in (os.getpid(), self._context.launcher_pid):
             return Role.TOOL
         parent = self.members.get(stat.parent)
-        if parent and stat.name != _STEP_DAEMON:
+        if stat.name == _STEP_DAEMON:
+            return None
+        if parent:
             return Role.TOOL if parent.role is Role.TOOL else Role.JOB
-        if stat.pid == self._context.root_pid:
+        if stat.pid == self._context.root_pid or self._cgroup.holds(stat.pid):
             return Role.JOB
         if self._marks and self._marks.issubset(read_strings(stat.pid, "environ", self._proc)):
             return Role.JOB
-        return None
+        return Role.JOB if self._is_bare_task(stat) else None
+
+    def _is_bare_task(self, stat: Stat) -> bool:
+        """A task that wiped its environment, as `env -i` does. Its daemon's title still names the job."""
+        job = self._context.job
+        title = (
+            read_strings(stat.parent, "cmdline", self._proc)[:1] if job and job.cgroup == "above-step" else []
+        )
+        if not job or not title or not title[0].startswith(f"{_STEP_DAEMON}: [{job.id}.".encode()):
+            return False
+        try:  # one machine can stand for several nodes, each under its own host name
+            return os.readlink(f"{self._proc}/{stat.pid}/ns/uts") == os.readlink(f"{self._proc}/self/ns/uts")
+        except OSError:
+            return False
 
     def _measure(self, member: Member) -> None:
         if member.lineage is Role.DAEMON:

@@ -38,8 +38,10 @@ class Ledger:
         self._accounts: dict[Member, _Account] = {}
         self._opened = False
 
-    def post(self, members: dict[int, Member], ended: list[Member]) -> None:
-        debts = self._debts(members, ended)
+    def post(self, members: dict[int, Member], ended: list[Member], seconds: float) -> dict[Member, float]:
+        """Returns what CPU time each ended process used in its last `seconds`, as its parent tells."""
+        debts, wards = self._debts(members, ended)
+        unseen_cpu = dict.fromkeys(ended, 0.0)
         for member in members.values():
             account = self._accounts.setdefault(member, _Account())
             inherited = (member.stat.children_cpu_seconds, *member.io)
@@ -49,6 +51,10 @@ class Ledger:
             # A debt that the next census does not see paid never will be: nobody waited for that child.
             growth, account.old_debt = _beyond(growth, debt), _beyond(debt, growth)
             account.own_cpu, account.inherited = member.stat.cpu_seconds, inherited
+            # Siblings that were never seen are in the growth too, so none gets much more than its old pace.
+            if pace := sum(ward.recent_cores for ward in wards.get(member, ())):
+                for ward in wards[member]:
+                    unseen_cpu[ward] = ward.recent_cores * min(growth[0] / pace, 1.25 * seconds)
 
             role = member.role
             if role in (Role.TOOL, Role.RUN):
@@ -56,8 +62,13 @@ class Ledger:
             if role is not Role.TOOL and self._opened:
                 self.job = _add(self.job, _add(growth, (own if role is Role.JOB else 0, 0, 0)))
         self._opened = True
+        return unseen_cpu
 
-    def _debts(self, members: dict[int, Member], ended: list[Member]) -> dict[Member, _Totals]:
+    def _debts(
+        self, members: dict[int, Member], ended: list[Member]
+    ) -> tuple[dict[Member, _Totals], dict[Member, list[Member]]]:
+        """By the nearest ancestor that still runs: what it is owed, and by whom."""
+        wards: dict[Member, list[Member]] = {}
         parents = {member.stat.pid: member.stat.parent for member in ended}
         debts: dict[Member, _Totals] = {}
         for member in ended:
@@ -70,4 +81,5 @@ class Ledger:
             if heir in members:
                 seen = _add(_add(account.inherited, account.old_debt), (account.own_cpu, 0, 0))
                 debts[members[heir]] = _add(debts.get(members[heir], _NOTHING), seen)
-        return debts
+                wards.setdefault(members[heir], []).append(member)
+        return debts, wards

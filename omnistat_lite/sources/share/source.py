@@ -8,6 +8,7 @@ from omnistat_lite import metrics
 from omnistat_lite.process import uptime
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.share.census import Role
+from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.memory import MemoryCount
 from omnistat_lite.sources.share.tracker import Tracker
 
@@ -15,24 +16,30 @@ _RATE_SECONDS = 0.75  # the kernel counts CPU time in hundredths, so a shorter s
 
 
 class JobShare(Source):
+    """CPU time and memory come from the job's cgroup where it has one, and otherwise from its processes."""
+
     name = "job"
     period = 0.1
 
-    def __init__(self, context: Context) -> None:
-        self._tracker = Tracker(context)
-        self._tracker.follow()
+    def __init__(self, context: Context, cgroup: Cgroup, tracker: Tracker) -> None:
+        self._cgroup = cgroup
+        self._tracker = tracker
         self._job_memory = MemoryCount(context.proc)
         self._tool_memory = MemoryCount(context.proc)
         self._peak = 0
+        self._cpu = 0.0
         self._history: deque[tuple[float, float]] = deque()
         granted = {
             metrics.JOB_CORES_ALLOCATED.name: context.allocation.cores,
             metrics.JOB_MEMORY_ALLOCATED.name: context.allocation.memory_bytes,
         }
         self._granted = {name: value for name, value in granted.items() if value}
-        self._cpu_series = metrics.JOB_CPU_SECONDS.series(method="processes")
-        self._memory_series = metrics.JOB_MEMORY.series(method="processes")
-        if not self._tracker.census.io_readable:
+        self._cgroup_cpu_before = self._cgroup_cpu()
+        self._cgroup_has_memory = cgroup.memory_bytes() is not None
+        self._disks_before = cgroup.disk_bytes()
+        self._cpu_series = metrics.JOB_CPU_SECONDS.series(method=_method(self._cgroup_cpu_before is not None))
+        self._memory_series = metrics.JOB_MEMORY.series(method=_method(self._cgroup_has_memory))
+        if not tracker.census.io_readable:
             context.note("job-io", "this kernel does not count I/O by process")
 
     def has_processes(self) -> bool:
@@ -43,35 +50,83 @@ class JobShare(Source):
         tracker = self._tracker
         with tracker.lock:
             tracker.look()
-            cpu, read, written = tracker.ledger.job
-            cores = self._cores(cpu)
-            memory = self._job_memory.count(tracker.members(Role.JOB))
-            self._peak = max(self._peak, memory, tracker.peak_bytes)
-            reading: Reading = {
-                self._cpu_series: round(cpu, 3),
-                self._memory_series: memory,
-                metrics.JOB_MEMORY_PEAK.name: self._peak,
+            return {
+                **self._read_cpu(),
+                **self._read_memory(),
+                **self._read_io(),
                 metrics.TOOL_CPU_SECONDS.name: round(tracker.ledger.tool_cpu, 3),
                 metrics.TOOL_MEMORY.name: self._tool_memory.count(tracker.members(Role.TOOL, Role.RUN)),
                 **self._granted,
             }
-        if cores is not None:
-            reading[metrics.JOB_CPU_CORES.name] = cores
-        if tracker.census.io_readable:
-            reading.update({metrics.JOB_READ.name: read, metrics.JOB_WRITTEN.name: written})
-        return reading
 
-    def _cores(self, cpu: float) -> float | None:
+    def _cgroup_cpu(self) -> float | None:
+        """We run inside the job's cgroup too."""
+        seconds = self._cgroup.cpu_seconds()
+        return None if seconds is None else seconds - self._tracker.ledger.tool_cpu
+
+    def _read_cpu(self) -> Reading:
+        if self._cgroup_cpu_before is None:
+            self._cpu = self._tracker.ledger.job[0]
+        elif (seconds := self._cgroup_cpu()) is not None:
+            self._cpu = max(self._cpu, seconds - self._cgroup_cpu_before)
+        else:
+            return {}
+        reading = {self._cpu_series: round(self._cpu, 3)}
         now, history = uptime(), self._history
-        history.append((now, cpu))
+        history.append((now, self._cpu))
         while len(history) > 1 and now - history[1][0] >= _RATE_SECONDS:
             history.popleft()
         then, before = history[0]
-        return round((cpu - before) / (now - then), 3) if now - then >= _RATE_SECONDS else None
+        if now - then >= _RATE_SECONDS:
+            reading[metrics.JOB_CPU_CORES.name] = round((self._cpu - before) / (now - then), 3)
+        return reading
+
+    def _read_memory(self) -> Reading:
+        reading: Reading = {}
+        if not self._cgroup_has_memory:
+            memory = self._job_memory.count(self._tracker.members(Role.JOB))
+        elif counted := self._cgroup.memory_bytes():
+            ours = sum(member.anonymous for member in self._tracker.members(Role.TOOL, Role.RUN))
+            memory, reading[metrics.JOB_CACHE.name] = max(counted[0] - ours, 0), counted[1]
+        else:
+            return {}
+        self._peak = max(self._peak, memory, self._tracker.peak_bytes)
+        return {self._memory_series: memory, metrics.JOB_MEMORY_PEAK.name: self._peak, **reading}
+
+    def _read_io(self) -> Reading:
+        reading: Reading = {}
+        if self._tracker.census.io_readable:  # a cgroup counts only block devices, and so misses Lustre
+            _, reading[metrics.JOB_READ.name], reading[metrics.JOB_WRITTEN.name] = self._tracker.ledger.job
+        if self._disks_before and (disks := self._cgroup.disk_bytes()):
+            reading[metrics.JOB_DISK_READ.name] = disks[0] - self._disks_before[0]
+            reading[metrics.JOB_DISK_WRITTEN.name] = disks[1] - self._disks_before[1]
+        return reading
 
     def close(self) -> None:
         self._tracker.close()
 
 
+def _method(by_cgroup: bool) -> str:
+    return "cgroup" if by_cgroup else "processes"
+
+
+class Processes(Source):
+    name = "processes"
+    period = 10.0
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def read(self) -> Reading:
+        with self._tracker.lock:
+            return self._tracker.roll.read()
+
+
 def discover(context: Context) -> list[Source]:
-    return [JobShare(context)] if context.job else []
+    if not context.job:
+        return []
+    cgroup = Cgroup(context)
+    tracker = Tracker(context, cgroup)
+    sources = [JobShare(context, cgroup, tracker), Processes(tracker)]
+    tracker.follow()
+    return sources

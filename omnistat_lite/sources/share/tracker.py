@@ -11,7 +11,9 @@ import time
 from omnistat_lite.process import in_background, uptime
 from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.share.census import Census, Member, Role
+from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.ledger import Ledger
+from omnistat_lite.sources.share.roll import Roll
 
 _LONGEST_WAIT = 1.0
 _SHORTEST_WAIT = 0.05
@@ -21,26 +23,26 @@ _MAX_WATCHED = 512
 
 
 class Tracker:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, cgroup: Cgroup) -> None:
         self.lock = threading.RLock()
-        self.census = Census(context)
+        self.census = Census(context, cgroup)
         self.ledger = Ledger()
         self.peak_bytes = 0  # of the largest process, since tracking began
-        self._old_peaks: dict[Member, int] | None = None
         self._exits: dict[Member, int] = {}
-        self._newest_task = uptime() if context.job and context.job.process_marks else None
+        self._newest_task = uptime()
         self._looked_at = self._cost = 0.0
         self._closed = False
-        self.look()
+        self.ledger.post(self.census.members, self.census.take(), 0)
+        self._old_peaks = {member: member.peak for member in self.members(Role.JOB)}
+        self.roll = Roll(self.members(Role.JOB))
 
     def look(self) -> None:
         with self.lock:
             began = time.thread_time()
             ended = self.census.take()
-            self.ledger.post(self.census.members, ended)
+            unseen_cpu = self.ledger.post(self.census.members, ended, self.census.seconds_since_last)
             job = self.members(Role.JOB)
-            if self._old_peaks is None:
-                self._old_peaks = {member: member.peak for member in job}
+            self.roll.update(job, unseen_cpu)
             peaks = [member.peak for member in job if member.peak > self._old_peaks.get(member, 0)]
             self.peak_bytes = max([self.peak_bytes, *peaks])
             self._looked_at, self._cost = uptime(), time.thread_time() - began
@@ -71,7 +73,7 @@ class Tracker:
                 time.sleep(0.002)
 
     def _wait(self) -> float:
-        age = uptime() - self._newest_task if self._newest_task else float("inf")
+        age = uptime() - self._newest_task
         return max(min(age * _SHARE_OF_AGE, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / _MAX_CPU_SHARE)
 
     def _watch_tasks(self) -> None:
@@ -83,7 +85,7 @@ class Tracker:
         for member in self._exits.keys() - set(tasks):
             os.close(self._exits.pop(member))
         for member in tasks[:_MAX_WATCHED]:
-            self._newest_task = max(self._newest_task or 0, member.stat.started)
+            self._newest_task = max(self._newest_task, member.stat.started)
             if member not in self._exits:
                 with contextlib.suppress(OSError, AttributeError):  # before Linux 5.3
                     self._exits[member] = os.pidfd_open(member.stat.pid)

@@ -1,0 +1,50 @@
+"""What each of a node's listed processes used."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis.fetch import NodeSamples
+from omnistat_lite.analysis.summary import ProcessUsage
+
+
+def process_usages(samples: NodeSamples, gpus_are_ours: bool) -> list[ProcessUsage]:
+    """Heaviest first."""
+    found: dict[tuple[str, str], ProcessUsage] = {}
+    # A process that called exec has a series under each name, and the last one counts.
+    for trace in sorted(samples.all(metrics.PROCESS_CPU_SECONDS), key=lambda trace: trace.times[-1]):
+        pid, started = trace.labels["pid"], trace.labels["started"]
+        found[pid, started] = ProcessUsage(
+            samples.node, int(pid), trace.labels.get("command"), float(trace.values[-1])
+        )
+    for trace in samples.all(metrics.PROCESS_MEMORY_PEAK):
+        if usage := found.get((trace.labels["pid"], trace.labels["started"])):
+            usage.max_memory_bytes = max(usage.max_memory_bytes or 0, float(trace.values.max()))
+
+    usages = sorted(found.values(), key=lambda usage: usage.cpu_seconds or 0)
+    by_pid = {str(usage.pid): usage for usage in usages}
+    for names in metrics.GPU.values():
+        figures = (names.process_memory, names.process_utilization, names.process_lifetime_utilization)
+        for pid in sorted({trace.labels["pid"] for metric in figures for trace in samples.all(metric)}):
+            if pid not in by_pid:
+                if not gpus_are_ours:
+                    continue
+                by_pid[pid] = ProcessUsage(samples.node, int(pid), None)
+                usages.insert(0, by_pid[pid])
+            _add_gpu_use(by_pid[pid], samples, names)
+    return usages[::-1]
+
+
+def _add_gpu_use(usage: ProcessUsage, samples: NodeSamples, names: metrics.GpuMetrics) -> None:
+    pid = str(usage.pid)
+    if memory := samples.summed(names.process_memory, pid=pid):
+        usage.max_gpu_memory_bytes = float(memory.values.max())
+    by_card = {
+        t.labels["card"]: float(np.mean(t.values)) for t in samples.all(names.process_utilization, pid=pid)
+    }
+    # The driver's own record covers the process's whole life.
+    records = samples.all(names.process_lifetime_utilization, pid=pid)
+    by_card.update({trace.labels["card"]: float(trace.values[-1]) for trace in records})
+    if by_card:
+        usage.gpu_utilization_percent = sum(by_card.values())

@@ -1,0 +1,22 @@
+"""The report's sections. Each is a function of the summary, listed in SECTIONS; None leaves it out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.report.sections import caveats, gpus, hosts
+from omnistat_lite.report.tables import Section
+
+SECTIONS: list[Callable[[Summary], Section | None]] = [
+    hosts.by_node,
+    gpus.by_gpu,
+    gpus.gpu_details,
+    hosts.processes,
+    gpus.energy,
+    hosts.whole_nodes,
+    caveats.notes,
+    caveats.unavailable,
+    caveats.coverage,
+    caveats.measurement,
+]

@@ -1,0 +1,98 @@
+"""The sections on nodes and processes."""
+
+from __future__ import annotations
+
+from omnistat_lite.analysis.summary import NodeUsage, ProcessUsage, Summary
+from omnistat_lite.analysis.totals import known_sum
+from omnistat_lite.report.sections.words import mean, peak, share, some
+from omnistat_lite.report.tables import Column, Section, tabulate
+from omnistat_lite.report.units import counted, show
+
+MOST_PROCESSES = 5
+
+
+def by_node(summary: Summary) -> Section | None:
+    if not summary.nodes:
+        return None
+    columns: list[Column[NodeUsage]] = [
+        Column(("Cores", "mean"), "cores", lambda n: mean(n.cpu_cores)),
+        Column(("Cores", "peak"), "cores", lambda n: peak(n.cpu_cores)),
+        Column(("Cores", "granted"), "count", lambda n: n.cpu_cores_allocated),
+        Column(("Memory", "mean"), "bytes", lambda n: mean(n.memory_bytes)),
+        Column(("Memory", "peak"), "bytes", lambda n: peak(n.memory_bytes)),
+        Column(("Memory", "granted"), "bytes", lambda n: n.memory_allocated_bytes),
+        Column(("I/O", "read"), "bytes", lambda n: n.read_bytes),
+        Column(("I/O", "written"), "bytes", lambda n: n.written_bytes),
+    ]
+    section = tabulate(
+        "The job's use of each node",
+        "node",
+        summary.nodes,
+        lambda n: n.node,
+        columns,
+        bar=lambda n: share(mean(n.cpu_cores), n.cpu_cores_allocated),
+    )
+    if cache := max((n.cache_bytes.max for n in summary.nodes if n.cache_bytes), default=0):
+        section.lines.append(
+            f"Memory leaves out up to {show(cache, 'bytes')} of file cache a node. The scheduler may"
+            " count it, but the kernel gives it up when the job needs the room."
+        )
+    return section
+
+
+def processes(summary: Summary) -> Section | None:
+    if not summary.processes:
+        return None
+    columns: list[Column[ProcessUsage]] = [
+        Column(("CPU", "time"), "seconds", lambda p: p.cpu_seconds),
+        Column(("Memory", "peak"), "bytes", lambda p: p.max_memory_bytes),
+    ]
+    if summary.gpus:
+        columns += [
+            Column(("GPU memory", "peak"), "bytes", lambda p: p.max_gpu_memory_bytes),
+            Column(("GPU busy", "mean"), "percent", lambda p: p.gpu_utilization_percent),
+        ]
+    heaviest = sorted(summary.processes, key=lambda p: (not p.max_gpu_memory_bytes, -(p.cpu_seconds or 0)))
+    section = tabulate(
+        "Heaviest processes",
+        "process",
+        heaviest[:MOST_PROCESSES],
+        lambda p: f"{p.command or 'unknown'} ({p.node}, {p.pid})",
+        columns,
+    )
+    if len(heaviest) > MOST_PROCESSES:
+        section.lines.append(f"report --json lists {len(heaviest):,}.")
+    listed = share(known_sum(p.cpu_seconds for p in heaviest), summary.totals.cpu_seconds)
+    if listed is not None and listed < 0.9 and (summary.totals.cpu_seconds or 0) >= 1:
+        section.lines.append(
+            f"{show(100 * (1 - listed), 'percent')} of the CPU time went to processes"
+            " too brief or too many to list."
+        )
+    return section
+
+
+def whole_nodes(summary: Summary) -> Section | None:
+    columns: list[Column[NodeUsage]] = [
+        Column(("Cores", "mean"), "cores", lambda n: mean(n.whole_node.cpu_cores)),
+        Column(("Cores", "fitted"), "count", lambda n: n.whole_node.logical_cores),
+        Column(("Memory", "peak"), "bytes", lambda n: peak(n.whole_node.memory_used_bytes)),
+        Column(("Memory", "fitted"), "bytes", lambda n: n.whole_node.memory_total_bytes),
+        Column(("Disk", "read"), "bytes", lambda n: n.whole_node.disk_read_bytes),
+        Column(("Disk", "written"), "bytes", lambda n: n.whole_node.disk_written_bytes),
+        Column(("Network", "in"), "bytes", lambda n: n.whole_node.network_received_bytes),
+        Column(("Network", "out"), "bytes", lambda n: n.whole_node.network_sent_bytes),
+    ]
+    if all(column.value(node) is None for column in columns for node in summary.nodes):
+        return None
+    section = tabulate(
+        "Whole nodes, including other jobs and the system",
+        "node",
+        summary.nodes,
+        lambda n: n.node,
+        columns,
+        bar=lambda n: share(mean(n.whole_node.cpu_cores), n.whole_node.logical_cores),
+    )
+    errors = {n.node: n.whole_node.network_errors for n in summary.nodes if n.whole_node.network_errors}
+    if errors:
+        section.lines.append(f"{counted(round(sum(errors.values())), 'network error')} on {some(errors)}.")
+    return section

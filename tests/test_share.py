@@ -1,0 +1,180 @@
+"""The job's own share of a node, on real processes and on recorded cgroup trees."""
+
+import json
+import os
+
+import pytest
+from support.record import journal_samples
+from support.trees import context_at, write_tree
+
+from omnistat_lite.job.facts import Allocation, Job
+from omnistat_lite.process import Stat
+from omnistat_lite.sources.share import source
+from omnistat_lite.sources.share.census import Member, Role
+from omnistat_lite.sources.share.roll import Roll
+
+MIB = 1 << 20
+
+MEASURED = """
+import json, resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+json.dump(sum(each.ru_utime + each.ru_stime for each in used), open("truth.json", "w"))
+"""
+
+
+def test_short_lived_processes_count_and_make_few_series(tool):
+    churn = "for i in $(seq 2500); do /bin/true; done; python3 workload.py 1 10"
+    tool("run", "--no-report", "--interval", "0.1", "python3", "-c", MEASURED, "bash", "-c", churn)
+    summary = tool.report()
+    truth = json.loads((tool.folder / "truth.json").read_text())
+    assert summary["nodes"][0]["cpu_seconds"] == pytest.approx(truth, rel=0.05)
+    assert len({name for _, name, _, _ in journal_samples(tool.job_folder) if "pid=" in name}) < 300
+
+
+def test_a_hundred_thousand_processes_leave_room_for_a_heavy_one():
+    def member(pid, name, seconds):
+        return Member(Stat(pid, name, "R", 1, False, seconds, 0, float(pid)), Role.JOB, peak=MIB)
+
+    roll, series = Roll([]), set()
+    for batch in range(1000):
+        brief = [member(100 * batch + pid, "brief", 0.9) for pid in range(100)]
+        roll.update(brief, {})
+        roll.update([], dict.fromkeys(brief, 0))
+        series.update(roll.read())
+    roll.update([member(200_000, "heavy", 60)], {})
+    assert any('command="heavy"' in name for name in roll.read())
+    assert len(series) < 200
+
+
+def test_processes_are_listed_by_program_name_alone(tool):
+    script = "python3 workload.py 2 200 a.json s3cret & python3 workload.py 1 100 b.json; wait"
+    tool("run", "--no-report", "bash", "-c", script, env={"TOKEN": "s3cret"})
+    listed = tool.report()["processes"]
+    for process, name in zip(listed, "ab"):
+        truth = json.loads((tool.folder / f"{name}.json").read_text())
+        assert process["command"] == "python3"
+        assert process["cpu_seconds"] == pytest.approx(truth["cpu_seconds"], rel=0.05)
+        assert process["max_memory_bytes"] == pytest.approx(truth["peak_bytes"], rel=0.05)
+    assert [process["command"] for process in listed[2:]] == ["bash"]
+    stored = [name for _, name, _, _ in journal_samples(tool.job_folder)]
+    assert "s3cret" not in "".join([*stored, *(path.read_text() for path in tool.job_folder.glob("job.*"))])
+
+
+FORKS = """
+import mmap, os, time
+inherited = b"x" * (300 << 20)
+shared = mmap.mmap(-1, 200 << 20)
+for _ in range(3):
+    if os.fork() == 0:
+        for page in range(0, len(shared), 4096):
+            shared[page] = 1
+        own = b"y" * (50 << 20)
+        time.sleep(3)
+        os._exit(0)
+for _ in range(3):
+    os.wait()
+"""
+
+
+def test_memory_that_processes_share_counts_once(tool):
+    tool("run", "--no-report", "python3", "-c", FORKS)
+    assert tool.report()["nodes"][0]["memory_bytes"]["max"] == pytest.approx(
+        (300 + 200 + 3 * 50) * MIB, rel=0.05
+    )
+
+
+def test_io_counts_on_any_file_system_and_from_orphans(tool):
+    # Like a network file system, /dev/zero and /dev/null never show in a block device's counters.
+    copy = "dd if=/dev/zero of=/dev/null bs=1M status=none count="
+    tool("run", "--no-report", "bash", "-c", f"{copy}300; (setsid {copy}200 &); sleep 1.5")
+    (node,) = tool.report()["nodes"]
+    assert (node["read_bytes"], node["written_bytes"]) == (pytest.approx(500 * MIB, rel=0.01),) * 2
+
+
+def test_our_own_use_is_left_out_and_given_apart(tool):
+    tool.shell("omnistat-lite start --interval 0.05; sleep 4; omnistat-lite stop")
+    summary = tool.report()
+    assert summary["nodes"][0]["cpu_seconds"] < 0.15 < summary["overhead"]["cpu_seconds"]
+    assert summary["nodes"][0]["memory_bytes"]["max"] < 25 * MIB < summary["overhead"]["memory_max_bytes"]
+
+
+def process(pid, name, cpu_ticks, anonymous_mib, cgroup, read=0):
+    return {
+        f"proc/{pid}/stat": f"{pid} ({name}) S 1 1 1 0 -1 0 0 0 0 0 {cpu_ticks} 0 0 0 20 0 1 0 500 0 0",
+        f"proc/{pid}/status": f"Name:\t{name}\nVmHWM:\t{anonymous_mib * 1024} kB\nRssAnon:\t{anonymous_mib * 1024} kB\n",
+        f"proc/{pid}/io": f"rchar: {read}\nwchar: 0\n",
+        f"proc/{pid}/cgroup": cgroup,
+    }
+
+
+def v1(path, seconds, anonymous, shared, cache, written):
+    return {
+        f"sys/fs/cgroup/cpuacct{path}/cpuacct.usage": int(seconds * 1e9),
+        f"sys/fs/cgroup/memory{path}/memory.stat": f"cache 0\nrss 0\ntotal_cache {cache + shared}\ntotal_rss {anonymous}\ntotal_rss_huge 0\ntotal_shmem {shared}\n",
+        f"sys/fs/cgroup/blkio{path}/blkio.throttle.io_service_bytes_recursive": f"253:0 Write {written}\n8:0 Read 0\n8:0 Write {written}\nTotal 9",
+    }
+
+
+def v2(path, seconds, anonymous, shared, cache, written):
+    return {
+        f"sys/fs/cgroup{path}/cpu.stat": f"usage_usec {int(seconds * 1e6)}\nuser_usec 1\n",
+        f"sys/fs/cgroup{path}/memory.stat": f"anon {anonymous}\nfile {cache + shared}\nshmem {shared}\nfile_mapped 7\n",
+        f"sys/fs/cgroup{path}/io.stat": f"253:0 rbytes=0 wbytes={written} rios=1\n8:0 rbytes=0 wbytes={written} rios=1\n",
+    }
+
+
+V1_LINES = "7:blkio:{0}\n4:memory:{0}\n2:cpu,cpuacct:{0}\n0::/user.slice\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "lines", "rule", "path", "below"),
+    [
+        (v1, V1_LINES, "above-step", "/slurm/uid_9/job_17", "/step_0/task_0"),
+        (v2, "0::{0}\n", "above-step", "/system.slice/slurmstepd.scope/job_17", "/step_0/user/task_0"),
+        (
+            v2,
+            "0::{0}\n",
+            "above-step",
+            "/system.slice/slurmstepd.scope/sEKNKTV3WPV500",
+            "/step_0/user/task_0",
+        ),
+        (v1, V1_LINES, "named", "/pbs_jobs.service/jobid/17.server", ""),
+    ],
+)
+def test_a_cgroup_full_of_file_cache(tmp_path, files, lines, rule, path, below):
+    inside, neighbour = lines.format(path + below), lines.format(f"{path}0{below}")
+
+    def state(cgroup_seconds, our_ticks, written, read):
+        write_tree(
+            tmp_path, {"proc/self/cgroup": inside, "proc/self/io": "", "sys/dev/block/8:0/device/model": ""}
+        )
+        write_tree(tmp_path, files(path, cgroup_seconds, 1040 * MIB, 500 * MIB, 6000 * MIB, written))
+        write_tree(tmp_path, process(os.getpid(), "omnistat-node", our_ticks, 40, inside))
+        write_tree(tmp_path, process(4_000_001, "solver", 0, 1000, inside, read))
+        write_tree(tmp_path, process(4_000_002, "neighbour", 0, 9000, neighbour, 50 * read))
+
+    state(100, 30, 4096, 0)
+    job = Job("17", "me", "slurm", {"n": Allocation(8, 8000 * MIB)}, cgroup=rule)
+    share, processes = source.discover(context_at(tmp_path, job=job, node="n"))
+    share.close()
+    state(161, 130, 12288, 777)
+    reading = share.read()
+    assert reading['omnistat_job_cpu_seconds_total{method="cgroup"}'] == 60
+    assert reading['omnistat_job_memory_bytes{method="cgroup"}'] == 1500 * MIB
+    assert reading["omnistat_job_memory_cache_bytes"] == 6000 * MIB
+    assert (reading["omnistat_job_read_bytes_total"], reading["omnistat_job_disk_written_bytes_total"]) == (
+        777,
+        8192,
+    )
+    assert reading["omnistat_job_cpu_cores_allocated"] == 8
+    assert all("solver" in series for series in processes.read())
+
+
+def test_a_login_sessions_cgroup_is_not_taken_for_the_jobs(tmp_path):
+    write_tree(tmp_path, {"proc/self/cgroup": "0::/user.slice/session-3.scope\n"})
+    write_tree(tmp_path, v2("/user.slice", 5, 1, 1, 1, 1))
+    job = Job("17", "me", "slurm", {"n": Allocation()}, cgroup="above-step")
+    share, _ = source.discover(context_at(tmp_path, job=job, node="n"))
+    share.close()
+    assert 'omnistat_job_memory_bytes{method="processes"}' in share.read()
