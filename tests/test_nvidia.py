@@ -17,7 +17,7 @@ from omnistat_lite.sources.gpu import nvidia_driver
 from omnistat_lite.sources.gpu.nvidia_calls import measured
 
 PRELUDE = """
-import json, os, sys, time
+import json, os, sys, threading, time
 from pathlib import Path
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.sources.base import Context, Unavailable
@@ -39,7 +39,10 @@ def read(name):
         return str(error)
 
 def everything():
-    return {**{name: read(name) for name in sources}, "notes": notes}
+    readings = {name: read(name) for name in sources}
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+    return {**readings, "notes": notes}
 """
 
 
@@ -96,8 +99,6 @@ DETAILS = {
     "num_compute_units": 132,
     "average_decoder_utilization_percentage": 12,
     "average_encoder_utilization_percentage": 7,
-    "pcie_bytes_per_second:rx": 3000 * 1024,
-    "pcie_bytes_per_second:tx": 1000 * 1024,
     "nvlink_total_read_kilobytes": pytest.approx(50000 * 86400, rel=0.01),
     "nvlink_total_write_kilobytes": pytest.approx(20000 * 86400, rel=0.01),
     "ecc_errors_total:corrected": 0,
@@ -138,7 +139,9 @@ def test_an_old_driver_is_read_through_the_older_calls(probe, tmp_path):
 
 
 def test_an_old_binding_is_read_through_the_older_calls(probe):
-    result = probe([Gpu()], "import pynvml; del pynvml.nvmlDeviceGetTemperatureV; result = everything()")
+    result = probe(
+        [Gpu()], "import pynvml; vars(pynvml).pop('nvmlDeviceGetTemperatureV', 0); result = everything()"
+    )
     assert figures(result["0"]) == MAIN
 
 
@@ -182,13 +185,14 @@ result = [timed(), time.sleep(0.3), timed()]
         assert load.integral(t1, t2) - 1 <= growth <= load.integral(t0, t3) + 1
 
 
-def test_occupancy_needs_hopper_and_two_samples(probe):
+def test_pcie_traffic_and_on_hopper_occupancy_come_with_the_second_reading(probe):
     code = "result = [everything(), time.sleep(0.11), everything(), time.sleep(0.11), everything()][::2]"
     first, *later = probe([Gpu(), Gpu(hopper=False, multiprocessors=108)], code)
     assert "compute_unit_occupancy" not in figures(first["0:details"])
+    pcie = {"pcie_bytes_per_second:rx": 3000 * 1024, "pcie_bytes_per_second:tx": 1000 * 1024}
     for result in later:
         assert figures(result["0:details"])["compute_unit_occupancy"] == pytest.approx(33, rel=0.1)
-        assert figures(result["1:details"]) == DETAILS | {"num_compute_units": 108}
+        assert figures(result["1:details"]) == DETAILS | pcie | {"num_compute_units": 108}
 
 
 # Faults
@@ -296,7 +300,6 @@ def test_a_job_with_every_slice_is_charged_for_the_gpu_once(probe, sizes):
         "energy",
         "power",
         "ecc",
-        "pcie",
     }
     assert not [key for key in first | second if "utilization" in key or "nvlink" in key]
     assert "NVML gives no utilisation for MIG slices" in result["notes"]
@@ -363,6 +366,19 @@ def test_accounting_gives_each_of_the_jobs_ended_processes_once(listings):
         },
         {},
     ]
+
+
+def test_the_record_of_another_users_process_is_left_out_after_it_ends(probe, tmp_path):
+    (tmp_path / "proc/41").mkdir(parents=True)
+    (tmp_path / "pids").write_text(str(Process(41)))
+    code = f"""
+os.geteuid = lambda: os.getuid() + 1
+result = [read("0:processes")]
+(root / "proc/41").rmdir()
+(root / "pids").write_text({str(Process(41, running=False))!r})
+result.append(read("0:processes"))
+"""
+    assert probe([Gpu(processes=tmp_path / "pids", accounting=True)], code) == [{}, {}]
 
 
 @pytest.mark.parametrize(("kind", "word"), [("process-error", "cannot list"), ("process-layout", "garbled")])

@@ -67,5 +67,6 @@ def test_a_gpu_that_hangs_or_crashes_the_library_costs_no_other(tool, kind, word
     summary, cards, _ = run(tool, [Gpu(faults=[Fault(kind)]), Gpu()], "sleep", "4")
     assert cards["1"]["utilization_percent"]["mean"] == pytest.approx(80)
     assert word in reasons(summary, "nvidia:0")
+    assert not reasons(summary, "nvidia:1")
     assert summary["nodes"][0]["cpu_seconds"] is not None
     assert not tool.processes()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from dataclasses import dataclass, replace
 
 import pynvml
 
+from omnistat_lite.process import in_background
 from omnistat_lite.sources.base import Unavailable
 from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity, Temperature
 from omnistat_lite.sources.gpu.nvidia_calls import (
@@ -58,13 +60,14 @@ def pci_address(gpu: object) -> str | None:
 
 
 class NvidiaDevice:
-    details_block = True  # the driver watches each PCIe direction for 20 ms
+    details_block = False
 
     def __init__(self, unit: Unit, card: str) -> None:
         self.card = card
         self._unit = unit
         self._processes = Processes()
         self._activity = Activity()
+        self._pcie = _PcieWatch()
 
     def identify(self) -> Identity:
         unit = self._unit
@@ -150,10 +153,29 @@ class NvidiaDevice:
             count = measured(ask("TotalEccErrors", gpu, code, pynvml.NVML_VOLATILE_ECC), TOO_HIGH_A_COUNT)
             if count is not None:
                 reading.ecc_errors[kind] = count
+        reading.pcie_bytes_per_second = self._pcie.take(gpu)
+        return reading
+
+
+class _PcieWatch:
+    """The driver watches each direction for 20 ms, which is too long to keep the other GPUs waiting."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._rates: dict[str, float] = {}
+
+    def take(self, gpu: object) -> dict[str, float]:
+        """The rates that were measured after the last call. Starts the next measurement."""
+        if self._thread and self._thread.is_alive():
+            return {}
+        rates, self._rates = self._rates, {}
+        self._thread = in_background(self._measure, gpu)
+        return rates
+
+    def _measure(self, gpu: object) -> None:
         for direction, code in _PCIE_DIRECTIONS.items():
             if (rate := measured(ask("PcieThroughput", gpu, code), 2**30, scale=1024)) is not None:
-                reading.pcie_bytes_per_second[direction] = rate
-        return reading
+                self._rates[direction] = rate
 
 
 def _watts(milliwatts: object) -> float | None:

@@ -123,6 +123,7 @@ class ProcessSource(Source):
         self._context = context
         self._speller = _Speller(vendor, device.card)
         self._listed: set[int] = set()
+        self._foreign: set[int] = set()  # the driver's record of a process outlives its entry in /proc
 
     def read(self) -> Reading:
         metrics = self._speller.metrics
@@ -147,9 +148,12 @@ class ProcessSource(Source):
 
     def _someone_elses(self, pid: int) -> bool:
         try:
-            return (self._context.proc / str(pid)).stat().st_uid != os.geteuid()
+            foreign = (self._context.proc / str(pid)).stat().st_uid != os.geteuid()
         except OSError:  # it has ended, or the driver counts pids as the host does
-            return False
+            return pid in self._foreign
+        if foreign:
+            self._foreign.add(pid)
+        return foreign
 
 
 class CountSource(Source):
