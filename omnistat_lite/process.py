@@ -167,5 +167,8 @@ class Clock:
     def __init__(self, now_ms: float | None = None) -> None:
         self._offset_ms = (time.time() * 1000 if now_ms is None else now_ms) - uptime() * 1000
 
+    def at_ms(self, seconds_after_boot: float) -> int:
+        return int(seconds_after_boot * 1000 + self._offset_ms)
+
     def now_ms(self) -> int:
-        return int(uptime() * 1000 + self._offset_ms)
+        return self.at_ms(uptime())

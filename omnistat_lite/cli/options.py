@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import click
 
+from omnistat_lite import rms
 from omnistat_lite.config import values
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.config.settings import Settings
@@ -32,6 +33,9 @@ interval = click.option(
     metavar="S",
     callback=_check_interval,
     help="Time between samples: 10, 0.5, 500ms... [default: auto]",
+)
+scheduler = click.option(
+    "--scheduler", type=click.Choice([kind.name for kind in rms.SCHEDULERS]), help="[default: detected]"
 )
 strict = click.option(
     "--strict", is_flag=True, help="Fail if monitoring does. Otherwise that is only a warning."

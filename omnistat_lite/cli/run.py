@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from omnistat_lite import rms
 from omnistat_lite.cli import options
 from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.launcher.application import Application, exit_like
@@ -22,11 +23,17 @@ REPORT_SECONDS = 120.0
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.interval
 @click.option("--no-report", is_flag=True, help="Only collect. 'omnistat-lite report' draws it later.")
+@options.scheduler
 @options.data
 @options.config
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
-    command: tuple[str, ...], interval: str | None, no_report: bool, data: str | None, config: str | None
+    command: tuple[str, ...],
+    interval: str | None,
+    no_report: bool,
+    scheduler: str | None,
+    data: str | None,
+    config: str | None,
 ) -> None:
     """Collect around a command, print its report and save the PDF.
 
@@ -40,7 +47,6 @@ def run(
     application = Application()
     session = None
     with options.sparing_the_job("the command runs unmonitored"):
-        from omnistat_lite import rms
         from omnistat_lite.launcher.session import open_session
 
         settings = options.settings_or_defaults(config, data, interval)
@@ -48,7 +54,7 @@ def run(
         if not me:
             raise OmnistatError("/proc is not mounted")
         session, opened = open_session(
-            settings, rms.detect(os.environ), me, lasting=False, name=os.path.basename(command[0])
+            settings, rms.detect(os.environ, scheduler), me, lasting=False, name=os.path.basename(command[0])
         )
     outcome = application.run(command)
     if session:

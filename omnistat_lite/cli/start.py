@@ -13,9 +13,12 @@ from omnistat_lite.launcher.session import open_session
 @click.command()
 @options.interval
 @options.strict
+@options.scheduler
 @options.data
 @options.config
-def start(interval: str | None, strict: bool, data: str | None, config: str | None) -> None:
+def start(
+    interval: str | None, strict: bool, scheduler: str | None, data: str | None, config: str | None
+) -> None:
     """Start collecting on every node of the job, until 'stop'.
 
     \b
@@ -26,9 +29,9 @@ def start(interval: str | None, strict: bool, data: str | None, config: str | No
     """
     with options.sparing_the_job("the job runs unmonitored", strict):
         settings = (options.settings if strict else options.settings_or_defaults)(config, data, interval)
-        scheduler = rms.detect(os.environ)
-        script = scheduler.script()
-        session, opened = open_session(settings, scheduler, script, lasting=True, name=script.name)
+        found = rms.detect(os.environ, scheduler)
+        script = found.script()
+        session, opened = open_session(settings, found, script, lasting=True, name=script.name)
         tell(
             f"{'already ' if opened['joined'] else ''}collecting job {opened['job']} into {opened['folder']}"
         )

@@ -15,11 +15,18 @@ from omnistat_lite.launcher.session import find_session
 @click.option("--collectors", is_flag=True, help="Stop only the collectors. The server goes on answering.")
 @click.option("--server", is_flag=True, help="Stop only VictoriaMetrics. The collectors go on journalling.")
 @options.strict
+@options.scheduler
 @options.data
 @click.option("--job", "job_id", metavar="ID", help="Which job. [default: the one that this script started]")
 @options.config
 def stop(
-    collectors: bool, server: bool, strict: bool, data: str | None, job_id: str | None, config: str | None
+    collectors: bool,
+    server: bool,
+    strict: bool,
+    scheduler: str | None,
+    data: str | None,
+    job_id: str | None,
+    config: str | None,
 ) -> None:
     """Take the last sample, save the job's folder and end what 'start' started.
 
@@ -29,7 +36,7 @@ def stop(
     """
     with options.sparing_the_job("stopping did not finish, but the samples so far are kept", strict):
         settings = (options.settings if strict else options.settings_or_defaults)(config, data)
-        found = find_session(rms.detect(os.environ), settings.victoria_datadir, job_id)
+        found = find_session(rms.detect(os.environ, scheduler), settings.victoria_datadir, job_id)
         if not found:
             tell("nothing to stop here. For a job that another shell started, give --job")
             return

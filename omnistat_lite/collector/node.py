@@ -41,9 +41,11 @@ class _NodeCollector:
         logging.getLogger().addHandler(self._uplink)
         self._clock = Clock()
         self._beside_launcher = self._node == plan.launcher_node
-        context = Context(plan.settings, self._node, plan.job, dict(os.environ))
+        context = Context(plan.settings, self._node, plan.job, dict(os.environ), clock=self._clock)
         if self._beside_launcher:
             context.root_pid, context.launcher_pid = plan.root_pid, plan.launcher_pid
+        context.root_pid = self._scheduler.root_process() or context.root_pid
+        self._parent = os.getppid()
         self._collector = Collector(context, plan.job.interval_seconds, self._clock)
         writer = new_writer_id()
         self._packer = Packer(writer)
@@ -100,10 +102,10 @@ class _NodeCollector:
             return None
 
     def _sample_until_stopped(self) -> str:
-        watched = [self._signals, 0]
+        watched = [self._signals, 0] if self._scheduler.carries_input else [self._signals]
         excuse = _BUSY
         while True:
-            waits = [self._collector.seconds_to_tick(), 0.5 if self._ending else 60]
+            waits = [self._collector.seconds_to_tick(), 0.5 if self._ending else 2]
             if self._flush_at is not None:
                 waits.append(self._flush_at - time.monotonic())
             readable = select.select(watched, [], [], max(min(waits), 0))[0]
@@ -113,6 +115,8 @@ class _NodeCollector:
             if signal.SIGCONT in received:
                 excuse = _SUSPENDED
             if signal.SIGINT in received or (0 in readable and not os.read(0, 256)):
+                return excuse
+            if os.getppid() != self._parent:  # the scheduler's daemon is gone, and cannot end us any more
                 return excuse
             if self._collector.sample_if_due(excuse):
                 excuse = _BUSY

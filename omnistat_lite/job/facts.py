@@ -19,6 +19,17 @@ class Allocation:
 
 
 @dataclass
+class Step:
+    """One `srun` or `flux run`, as the scheduler remembers it."""
+
+    id: str
+    name: str
+    start_ms: int
+    end_ms: int | None  # None while it runs
+    nodes: list[str]
+
+
+@dataclass
 class Job:
     id: str
     user: str
@@ -30,8 +41,13 @@ class Job:
     time_limit_seconds: float | None = None
     # A process whose environment holds all of these belongs to the job. "{node}" is the node's name.
     process_marks: dict[str, str] = field(default_factory=dict)
-    # Which of the groups that a collector lies in is the job's: the one "above-step", or "named" by its id.
+    # Of the groups that a collector lies in, the job's is its "step", "above-step", or "named" by its id.
     cgroup: str | None = None
+    step_variable: str | None = None  # in a process's environment, the id of its step
+    aliases: list[str] = field(default_factory=list)  # other ids that users know it by
+    attempt: int = 1  # a requeued job keeps its id
+    # Set where each node starts its own monitoring, to what they all have in common.
+    shared_by: str | None = None
 
     # Filled in by the launcher
     system: str | None = None

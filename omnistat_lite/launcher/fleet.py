@@ -19,7 +19,7 @@ from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.journal.block import Block
 from omnistat_lite.launcher.keeper import Keeper
 from omnistat_lite.process import Clock, in_background, our_command
-from omnistat_lite.rms.base import Launch, Scheduler
+from omnistat_lite.rms.base import Errand, Launch, Scheduler
 
 _MAX_FAILED_STARTS = 3  # in a row, on one node
 _MAX_LINE_BYTES = 1 << 16
@@ -52,9 +52,12 @@ class Fleet:
         self._keeper = keeper
         self._clock = clock
         self._post = post
+        self.nodes = (
+            [plan.launcher_node] if plan.job.shared_by and plan.launcher_node else list(plan.job.nodes)
+        )
         self._runs: list[_Run] = []
         self._failed_starts: Counter[str] = Counter()
-        self._start_at: dict[str, float] = dict.fromkeys(plan.job.nodes, 0.0)
+        self._start_at: dict[str, float] = dict.fromkeys(self.nodes, 0.0)
         self._stopping = False
         self.targets: dict[str, str] = {}  # the address of each collector that is ready
         self.problems: dict[str, str] = {}  # why a node has none
@@ -64,7 +67,7 @@ class Fleet:
     @property
     def settled(self) -> bool:
         """Every node has its collector, or has failed to get one."""
-        return len(self.targets.keys() | self.problems.keys()) >= len(self._plan.job.nodes)
+        return len(self.targets.keys() | self.problems.keys()) >= len(self.nodes)
 
     @property
     def gone(self) -> bool:
@@ -76,8 +79,8 @@ class Fleet:
             for node in due:
                 del self._start_at[node]
             plan = replace(self._plan, sent_ms=self._clock.now_ms()).encode()
-            command = our_command("collector.node")
-            for launch in self._scheduler.launches(self._plan.job, due, command, {PLAN_VARIABLE: plan}):
+            errand = Errand(our_command("collector.node"), {PLAN_VARIABLE: plan}, self._keeper.folder.path)
+            for launch in self._scheduler.launches(self._plan.job, due, errand):
                 self._start(launch)
 
     def _start(self, launch: Launch) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from omnistat_lite import rms
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, warn
 from omnistat_lite.launcher import control
@@ -141,10 +142,9 @@ def find_session(
 
     def fits(status: Message) -> bool:
         if job_id:
-            return bool(status["job"] == job_id)
-        if surrounding:
-            return bool(status["job"] == surrounding and status["scope"] == scheduler.scope())
-        return status[owner] in callers
+            return status["job"] in rms.spellings(job_id)
+        ours = surrounding and status["job"] == surrounding and status["scope"] == scheduler.scope()
+        return bool(ours) or status[owner] in callers
 
     found = [each for each in _sessions() if fits(each[1])]
     return min(

@@ -8,12 +8,22 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from omnistat_lite.errors import OmnistatError, describe
-from omnistat_lite.job.facts import Job
+from omnistat_lite.job.facts import Job, Step
 from omnistat_lite.process import Stat, ancestors, read_strings, short_hostname
 
 ANSWER_SECONDS = 8.0
+
+
+@dataclass
+class Errand:
+    """What is to run on each node."""
+
+    command: list[str]
+    variables: dict[str, str]
+    folder: Path  # the job's, for a scheduler that can pass output on only through files
 
 
 @dataclass
@@ -27,6 +37,7 @@ class Launch:
 
 class Scheduler:
     name: str
+    carries_input = True  # whether a collector's standard input ends when its launch's does
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
@@ -46,11 +57,28 @@ class Scheduler:
     def describe(self) -> Job:
         raise NotImplementedError
 
-    def launches(
-        self, job: Job, nodes: Sequence[str], command: list[str], variables: dict[str, str]
-    ) -> list[Launch]:
-        """How to run `command`, with `variables` set, once on each of `nodes`."""
+    def canonical_id(self, text: str) -> str:
+        """A job id as it is stored, from any spelling that this scheduler has for it."""
+        return text
+
+    def launches(self, job: Job, nodes: Sequence[str], errand: Errand) -> list[Launch]:
+        """How to run the errand once on each of `nodes`."""
         raise NotImplementedError
+
+    def launch_here(self, nodes: Sequence[str], errand: Errand) -> list[Launch]:
+        return [Launch(list(nodes), [errand.command], {**self.environ, **errand.variables})]
+
+    def task_of(self) -> tuple[str, int] | None:
+        """Inside a parallel step, where each node sees to itself: the step, and its tasks on this node."""
+        return None
+
+    def steps(self, job: Job) -> list[Step]:
+        """The user's steps, where the scheduler keeps them. Asked once, at the end."""
+        return []
+
+    def root_process(self) -> int | None:
+        """For a collector: the process that all the job's others on its node descend from, if there is one."""
+        return None
 
     def this_node(self, job: Job) -> str | None:
         """Which of the job's nodes this process is on. None on a login host."""

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.job.facts import Allocation, Job
-from omnistat_lite.process import Stat
-from omnistat_lite.rms.base import Launch, Scheduler, expand_ids, outermost_with, user_name
+from omnistat_lite.job.facts import Allocation, Job, Step
+from omnistat_lite.process import Stat, short_hostname
+from omnistat_lite.rms import slurm_text
+from omnistat_lite.rms.base import Errand, Launch, Scheduler, outermost_with, user_name
 
 STEP_NAME = "omnistat-lite"
 # Any other inherited SLURM_ or SRUN_ variable can change our step, or have it refused.
-_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JOB_ID")
+_KEPT_VARIABLE = re.compile(r"SLURM_(CONF|CONF_SERVER|JOB_ID|HET_SIZE|JOB_ID_HET_GROUP_\d+)")
 _STEP_OPTIONS = (
     "--ntasks-per-node=1",
-    "--overlap",  # takes nothing from the user's own steps
-    "--mem=0",
     "--kill-on-bad-exit=0",
     "--wait=0",
     "--mpi=none",
@@ -26,7 +28,7 @@ _STEP_OPTIONS = (
     "--chdir=/",
     f"--job-name={STEP_NAME}",
 )
-_DETAIL = re.compile(r"^ +Nodes=(\S+) CPU_IDs=([\d,-]*) Mem=(\d+) GRES=(\S*)", re.MULTILINE)
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # batch, extern and interactive
 
 
 class Slurm(Scheduler):
@@ -39,56 +41,102 @@ class Slurm(Scheduler):
         return self.environ.get("SLURM_JOB_ID")
 
     def scope(self) -> str:
-        return " ".join(self.environ.get(name, "") for name in ("SLURM_CLUSTER_NAME", "SLURM_CONF"))
+        cluster = [self.environ.get(name) for name in ("SLURM_CLUSTER_NAME", "SLURM_CONF")]
+        return repr([*cluster, self._step, self.environ.get("SLURM_RESTART_COUNT")])
+
+    @property
+    def _step(self) -> str | None:
+        """The step that this process is a task of. A shell from `srun --pty` stands for the whole job."""
+        step = self.environ.get("SLURM_STEP_ID", "")
+        is_task = (
+            step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and "SLURM_PTY_PORT" not in self.environ
+        )
+        return step if is_task else None
+
+    def task_of(self) -> tuple[str, int] | None:
+        if self._step is None:
+            return None
+        tasks = slurm_text.counts(self.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+        return self._step, (tasks[int(self.environ.get("SLURM_NODEID", 0)) :] or [1])[0]
+
+    @functools.cached_property
+    def _missing_command(self) -> str | None:
+        path = self.environ.get("PATH")
+        return next((name for name in ("srun", "scontrol") if not shutil.which(name, path=path)), None)
 
     def describe(self) -> Job:
-        job_id = self.environ["SLURM_JOB_ID"]
+        environ, job_id = self.environ, self.environ["SLURM_JOB_ID"]
         job = Job(
             job_id,
             user_name(),
             self.name,
-            {node: Allocation() for node in self._expand([self._hostlist])[0]},
-            name=self.environ.get("SLURM_JOB_NAME"),
-            partition=self.environ.get("SLURM_JOB_PARTITION"),
-            batch="SLURMD_NODENAME" in self.environ and "SLURM_PTY_PORT" not in self.environ,
+            {},
+            name=environ.get("SLURM_JOB_NAME"),
+            partition=environ.get("SLURM_JOB_PARTITION"),
+            batch="SLURMD_NODENAME" in environ and "SLURM_PTY_PORT" not in environ,
             process_marks={"SLURM_JOB_ID": job_id, "SLURMD_NODENAME": "{node}"},
             cgroup="above-step",
+            step_variable="SLURM_STEP_ID",
+            aliases=slurm_text.aliases(environ),
+            attempt=1 + int(environ.get("SLURM_RESTART_COUNT") or 0),
         )
+        if self._step is not None or self._missing_command:
+            self._describe_from_here(job)
+            return job
+        job.nodes = {node: Allocation() for nodes in self._components for node in nodes}
+        if len(job.nodes) < sum(map(len, self._components)):
+            job.cgroup = None  # a node in two components has a cgroup for each
         try:
-            self._add_details(job, self.ask("scontrol", "--details", "show", "job", job_id))
-            self._add_empty_grants(job)
+            self._add_details(job)
         except OmnistatError as error:
             job.notes.append(f"SLURM did not say what the job was granted ({error}).")
         return job
 
-    def _add_details(self, job: Job, text: str) -> None:
-        limit = re.search(r"\bTimeLimit=(?:(\d+)-)?(\d+):(\d+):(\d+) TimeMin=", text)
-        if limit:
-            days, hours, minutes, seconds = (int(part or 0) for part in limit.groups())
-            job.time_limit_seconds = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-        rows = _DETAIL.findall(text)
-        for nodes, (_, cpus, megabytes, gres) in zip(self._expand([row[0] for row in rows]), rows):
-            indices = re.findall(r"(?:^|,)gpu[^(,]*\(IDX:([\d,-]+)\)", gres)
-            gpus = [str(index) for index in sorted(expand_ids(",".join(indices)))]
+    def _describe_from_here(self, job: Job) -> None:
+        """Without the controller: it cannot be reached, or every node would be asking at once."""
+        node = self.collector_node(job)
+        if self._step is not None:
+            job.cgroup, job.process_marks["SLURM_STEP_ID"] = "step", self._step
+            job.notes.append(
+                f"This covers step {self._step} alone, since omnistat-lite was started inside it."
+            )
+        if not self._missing_command:
+            job.nodes = {
+                name: Allocation() for name in self._expand([self.environ["SLURM_STEP_NODELIST"]])[0]
+            }
+            job.shared_by = f"{job.attempt}.{self._step}" if len(job.nodes) > 1 else None
+        else:
+            job.notes.append(
+                f"There is no {self._missing_command} here, as in a container, so only {node} is monitored."
+            )
+        job.nodes[node] = slurm_text.own_allocation(self.environ)
+
+    @functools.cached_property
+    def _components(self) -> list[list[str]]:
+        """The nodes of each part of a heterogeneous job. Any other job has one part."""
+        size = int(self.environ.get("SLURM_HET_SIZE", 0))
+        names = [f"SLURM_JOB_NODELIST_HET_GROUP_{group}" for group in range(size)] or ["SLURM_JOB_NODELIST"]
+        if absent := [name for name in names if name not in self.environ]:
+            raise OmnistatError(f"SLURM_JOB_ID is set but {absent[0]} is not. Give --scheduler local")
+        return self._expand([self.environ[name] for name in names])
+
+    @functools.cached_property
+    def _grants(self) -> list[dict[str, Allocation]]:
+        return [{} for _ in self._components]
+
+    def _add_details(self, job: Job) -> None:
+        text = self.ask("scontrol", "--details", "show", "job", slurm_text.exact_id(self.environ))
+        job.time_limit_seconds = slurm_text.time_limit(text)
+        rows = slurm_text.grants(text)
+        for nodes, (group, _, grant) in zip(self._expand([row[1] for row in rows]), rows):
             for node in job.nodes.keys() & nodes:
-                job.nodes[node] = Allocation(
-                    len(expand_ids(cpus)) or None, int(megabytes) << 20 or None, gpus or None
-                )
-
-    def _add_empty_grants(self, job: Job) -> None:
-        """A job that was granted no GPU holds none, but only where SLURM is what hands them out."""
-        if all(held.gpus for held in job.nodes.values()):
-            return
-        listing = self.ask(
-            "sinfo", "--noheader", "--all", "--Node", "--format=%N %G", f"--nodes={self._hostlist}"
-        )
-        for node, gres in re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE):
-            if node in job.nodes and re.search(r"(^|,)gpu:", gres) and not re.search("shard|mps", gres):
-                job.nodes[node].gpus = job.nodes[node].gpus or []
-
-    @property
-    def _hostlist(self) -> str:
-        return self.environ["SLURM_JOB_NODELIST"]
+                self._grants[group][node] = grant
+                job.nodes[node] = slurm_text.together(job.nodes[node], grant)
+        if without := [node for node, held in job.nodes.items() if not held.gpus]:
+            # A job that was granted no GPU holds none, but only where SLURM is what hands them out.
+            listing = self.ask("sinfo", "--noheader", "--all", "--Node", "--format=%N %G")
+            for node in slurm_text.nodes_with_whole_gpus(listing).intersection(without):
+                job.nodes[node].gpus = []
 
     def _expand(self, hostlists: list[str]) -> list[list[str]]:
         """Several host lists by one call: scontrol keeps their order, so a made-up name can part them."""
@@ -98,29 +146,66 @@ class Slurm(Scheduler):
         names = self.ask("scontrol", "show", "hostnames", f",{divider},".join(hostlists))
         return [part.split() for part in names.split(divider)]
 
-    def launches(
-        self, job: Job, nodes: Sequence[str], command: list[str], variables: dict[str, str]
-    ) -> list[Launch]:
+    def launches(self, job: Job, nodes: Sequence[str], errand: Errand) -> list[Launch]:
+        if self._step is not None or self._missing_command:
+            return self.launch_here(nodes, errand)
         environ = {
             name: value
             for name, value in self.environ.items()
-            if name in _KEPT_VARIABLES or not name.startswith(("SLURM_", "SRUN_"))
+            if _KEPT_VARIABLE.fullmatch(name) or not name.startswith(("SLURM_", "SRUN_"))
         }
         # A step sees only the GPUs that it asks for, and must ask for the same number on each of its nodes.
-        by_gpu_count = defaultdict(list)
+        alike: dict[tuple[int, int], list[str]] = defaultdict(list)
+        component_of = {node: group for group, members in enumerate(self._components) for node in members}
         for node in nodes:
-            by_gpu_count[len(job.nodes[node].gpus or ())].append(node)
+            group = component_of[node]
+            alike[group, len(self._grants[group].get(node, Allocation()).gpus or ())].append(node)
         launches = []
-        for count, group in by_gpu_count.items():
-            srun = ["srun", f"--nodes={len(group)}", f"--ntasks={len(group)}", *_STEP_OPTIONS]
-            if len(group) < len(job.nodes):
-                srun.append(f"--nodelist={','.join(group)}")
-            asks = [f"--gres=gpu:{count}", "--gres=none"] if count else ["--gres=none"]
-            launches.append(Launch(group, [[*srun, ask, *command] for ask in asks], {**environ, **variables}))
+        for (group, gpus), members in alike.items():
+            srun = ["srun", f"--nodes={len(members)}", f"--ntasks={len(members)}", *_STEP_OPTIONS]
+            if len(self._components) > 1:
+                srun.append(f"--het-group={group}")
+            if len(members) < len(self._components[group]):
+                srun.append(f"--nodelist={','.join(members)}")
+            commands = [[*srun, *recipe, *errand.command] for recipe in self._recipes(gpus)]
+            launches.append(Launch(members, commands, {**environ, **errand.variables}))
         return launches
 
+    def _recipes(self, gpus: int) -> list[list[str]]:
+        """Ways to get a step that takes nothing from the user's, best first."""
+        overlap = ["--overlap", "--mem=0"]
+        return [
+            *([["--external-launcher"]] if self._has_external_launcher else []),
+            *([[*overlap, f"--gres=gpu:{gpus}"]] if gpus else []),
+            [*overlap, "--gres=none"],
+        ]
+
+    @functools.cached_property
+    def _has_external_launcher(self) -> bool:
+        with contextlib.suppress(OmnistatError):
+            version = re.search(r"(\d+)\.(\d+)", self.ask("srun", "--version"))
+            return version is not None and (int(version[1]), int(version[2])) >= (23, 11)
+        return False
+
+    def steps(self, job: Job) -> list[Step]:
+        if self._step is not None or self._missing_command:
+            return []
+        fields = "--format=JobIDRaw,Start,End,NodeList,JobName"
+        try:
+            table = self.ask(
+                "env", "SLURM_TIME_FORMAT=%s", "sacct", "-nP", fields, f"--jobs={job.id}", seconds=2
+            )
+        except (
+            OmnistatError
+        ):  # the site keeps no accounts, or they are slow: the collectors saw the steps too
+            return []
+        rows = [row for row in slurm_text.accounted_steps(table, job.id) if row[0].name != STEP_NAME]
+        for (step, _), nodes in zip(rows, self._expand([hostlist for _, hostlist in rows])):
+            step.nodes = nodes
+        return [step for step, _ in rows]
+
     def this_node(self, job: Job) -> str | None:
-        return self.environ.get("SLURMD_NODENAME")
+        return self.environ.get("SLURMD_NODENAME") or (short_hostname() if self._missing_command else None)
 
     def launcher_address(self) -> str | None:
         return self.environ.get("SLURM_LAUNCH_NODE_IPADDR")

@@ -13,6 +13,7 @@ from pathlib import Path
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Allocation, Job
+from omnistat_lite.process import Clock
 
 Reading = dict[str, float]  # by series; what could not be read is left out
 
@@ -46,7 +47,8 @@ class Context:
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
     dev: Path = Path("/dev")
-    # On the launcher's node: the process that the job's others descend from, and our own supervisor.
+    clock: Clock = field(default_factory=Clock)
+    # Where known: the process that the job's others here descend from, and our own supervisor.
     root_pid: int | None = None
     launcher_pid: int | None = None
     # note(source, reason) tells the report, once, of a figure that is missing from a working source.

@@ -77,7 +77,7 @@ def _granted(
     if len(candidates) == len(indices):  # a cgroup hides the others, and these were numbered from 0 again
         whole = all(candidate.card.isdigit() for candidate in candidates)
         return [replace(each, card=index) if whole else each for each, index in zip(candidates, indices)]
-    if len(candidates) < len(indices) and not any(int(index) < len(candidates) for index in indices):
+    if len(candidates) < len(indices):  # it hides some of the job's too
         return list(candidates)
     return [candidates[int(index)] for index in indices if int(index) < len(candidates)]
 

@@ -16,8 +16,8 @@ def _job_path(path: str, job: Job) -> PurePosixPath | None:
     """The collector's own group lies beneath the job's."""
     own = PurePosixPath(path)
     for group in (own, *own.parents):
-        if job.cgroup == "above-step" and group.name.startswith("step_"):
-            return group.parent
+        if job.cgroup in ("step", "above-step") and group.name.startswith("step_"):
+            return group if job.cgroup == "step" else group.parent
         if job.cgroup == "named" and (group.name == job.id or group.name.startswith(f"{job.id}.")):
             return group
     return None

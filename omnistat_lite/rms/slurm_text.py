@@ -1,0 +1,96 @@
+"""Reads what SLURM's commands print and what its variables hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from omnistat_lite.job.facts import Allocation, Step
+from omnistat_lite.rms.base import expand_ids
+
+_GRANT_OR_COMPONENT = re.compile(
+    r"^JobId=\d+ HetJobId=\d+ HetJobOffset=(\d+)|^ +Nodes=(\S+) CPU_IDs=([\d,-]*) Mem=(\d+) GRES=(\S*)",
+    re.MULTILINE,
+)
+
+
+def counts(text: str) -> list[int]:
+    """`4(x2),1` is 4, 4, 1."""
+    return [
+        int(count)
+        for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+        for _ in range(int(times or 1))
+    ]
+
+
+def exact_id(environ: Mapping[str, str]) -> str:
+    """An array's last task has the id that also stands for the whole array."""
+    if "SLURM_ARRAY_TASK_ID" in environ and "SLURM_ARRAY_JOB_ID" in environ:
+        return f"{environ['SLURM_ARRAY_JOB_ID']}_{environ['SLURM_ARRAY_TASK_ID']}"
+    return environ["SLURM_JOB_ID"]
+
+
+def aliases(environ: Mapping[str, str]) -> list[str]:
+    job_id = environ["SLURM_JOB_ID"]
+    names = [exact_id(environ)]
+    for group in range(int(environ.get("SLURM_HET_SIZE", 0))):
+        names += [f"{job_id}+{group}", environ.get(f"SLURM_JOB_ID_HET_GROUP_{group}", job_id)]
+    return [name for name in names if name != job_id]
+
+
+def time_limit(details: str) -> int | None:
+    limit = re.search(r"\bTimeLimit=(?:(\d+)-)?(\d+):(\d+):(\d+) TimeMin=", details)
+    if not limit:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in limit.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def grants(details: str) -> list[tuple[int, str, Allocation]]:
+    """From `scontrol --details show job`: the component, the host list and what each of those nodes holds."""
+    rows, component = [], 0
+    for offset, hostlist, cpus, megabytes, gres in _GRANT_OR_COMPONENT.findall(details):
+        if offset:
+            component = int(offset)
+            continue
+        indices = ",".join(re.findall(r"(?:^|,)gpu[^(,]*\(IDX:([\d,-]+)\)", gres))
+        gpus = [str(index) for index in sorted(expand_ids(indices))]
+        rows.append(
+            (
+                component,
+                hostlist,
+                Allocation(len(expand_ids(cpus)) or None, int(megabytes) << 20 or None, gpus or None),
+            )
+        )
+    return rows
+
+
+def together(a: Allocation, b: Allocation) -> Allocation:
+    return Allocation(
+        (a.cores or 0) + (b.cores or 0) or None,
+        (a.memory_bytes or 0) + (b.memory_bytes or 0) or None,
+        sorted({*(a.gpus or ()), *(b.gpus or ())}, key=int) or None,
+    )
+
+
+def nodes_with_whole_gpus(listing: str) -> set[str]:
+    """From `sinfo`. Where GPUs are also shared out in parts, a grant does not tell which the job has."""
+    rows = re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE)
+    return {node for node, gres in rows if re.search(r"(^|,)gpu:", gres) and not re.search("shard|mps", gres)}
+
+
+def own_allocation(environ: Mapping[str, str]) -> Allocation:
+    """What the variables say of the node that this process is on."""
+    cores = int(environ.get("SLURM_CPUS_ON_NODE", 0))
+    megabytes = int(environ.get("SLURM_MEM_PER_NODE", 0)) or cores * int(environ.get("SLURM_MEM_PER_CPU", 0))
+    indices = environ.get("SLURM_STEP_GPUS" if "SLURM_STEP_ID" in environ else "SLURM_JOB_GPUS", "")
+    return Allocation(cores or None, megabytes << 20 or None, indices.split(",") if indices else None)
+
+
+def accounted_steps(table: str, job_id: str) -> list[tuple[Step, str]]:
+    """From `sacct`: each numbered step, with its host list."""
+    rows = re.findall(rf"^{re.escape(job_id)}\.(\d+)\|(\d+)\|(\w+)\|([^|]*)\|(.*)$", table, re.MULTILINE)
+    return [
+        (Step(step, name, 1000 * int(start), 1000 * int(end) if end.isdecimal() else None, []), hostlist)
+        for step, start, end, hostlist, name in rows
+    ]
