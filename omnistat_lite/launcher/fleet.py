@@ -118,7 +118,7 @@ class Fleet:
                 ended = run.nodes.intersection(self._scheduler.ended_nodes(line))
                 if not ended or not run.last_words:
                     run.last_words = line
-                if run.any_ready:
+                if run.any_ready or not run.launch.commands[1:]:  # else the next command is tried
                     for node in ended:
                         run.nodes.remove(node)
                         self._lost(node, run.last_words)
