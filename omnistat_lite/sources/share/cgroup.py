@@ -18,9 +18,16 @@ def _job_path(path: str, job: Job) -> PurePosixPath | None:
     for group in (own, *own.parents):
         if job.cgroup in ("step", "above-step") and group.name.startswith("step_"):
             return group if job.cgroup == "step" else group.parent
-        if job.cgroup == "named" and (group.name == job.id or group.name.startswith(f"{job.id}.")):
+        if job.cgroup == "named" and _is_named_for(group, job.id):
             return group
     return None
+
+
+def _is_named_for(group: PurePosixPath, job_id: str) -> bool:
+    if group.parent.match("pbs_jobs.service/jobs"):  # PBS Pro on v2, which respells an array member's id
+        return True
+    name = group.name.removeprefix("pbspro-").replace(r"\x5b", "[").replace(r"\x5d", "]")  # a systemd slice
+    return name.partition(".")[0] == job_id
 
 
 def _groups(table: str) -> dict[str, str]:
