@@ -116,12 +116,12 @@ def _prctl() -> Callable[..., int]:
     return ctypes.CDLL(None).prctl
 
 
-def tied_to_us() -> Callable[[], None]:
-    """A `preexec_fn` by which the kernel kills the child when the thread that started it ends."""
+def tied_to_us(number: int = signal.SIGKILL) -> Callable[[], None]:
+    """A `preexec_fn` by which the kernel signals the child when the thread that started it ends."""
     prctl, parent = _prctl(), os.getpid()
 
     def tie() -> None:
-        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
         if os.getppid() != parent:
             os._exit(1)
 

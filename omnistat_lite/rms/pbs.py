@@ -1,0 +1,142 @@
+"""PBS Pro, OpenPBS and Torque. All is read from variables and files, so the server is never asked."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from omnistat_lite.job.facts import Allocation, Job
+from omnistat_lite.process import Stat, our_command, short_hostname
+from omnistat_lite.rms import pbs_bridge
+from omnistat_lite.rms.base import Errand, Launch, Scheduler, outermost_with, user_name
+from omnistat_lite.rms.pbs_task import NODE_VARIABLE
+
+# By these a collector finds libraries and programs. Each node has its own list of visible GPUs.
+_PASSED_ON = ("ROCM_PATH", "ROCM_HOME", "LD_LIBRARY_PATH", "PATH")
+# `17.2` is no server's job but a second recording of job 17.
+_ID = re.compile(r"(\d+(?:\[\d+\])?)(?:@.+|\.(?!\d+$).+)")
+
+
+class Pbs(Scheduler):
+    name = "pbs"
+
+    def present(self) -> bool:
+        return bool(self.job_id())
+
+    def job_id(self) -> str | None:
+        return self.environ.get("PBS_JOBID", "").partition(".")[0] or None
+
+    def scope(self) -> str:
+        return repr([self.name, self.environ.get("PBS_JOBID")])
+
+    def canonical_id(self, text: str) -> str:
+        """Without the server, whose name qstat cuts short and Torque may leave out."""
+        found = _ID.fullmatch(text)
+        return found[1] if found else text
+
+    def describe(self) -> Job:
+        environ, full_id = self.environ, self.environ["PBS_JOBID"]
+        job_id, limit = self.job_id() or full_id, environ.get("PBS_WALLTIME", "")
+        job = Job(
+            job_id,
+            user_name(),
+            self.name,
+            self._allocations(),
+            name=environ.get("PBS_JOBNAME"),
+            partition=environ.get("PBS_QUEUE"),
+            batch=environ.get("PBS_ENVIRONMENT") != "PBS_INTERACTIVE",
+            time_limit_seconds=int(limit) or None if limit.isdecimal() else None,
+            process_marks={"PBS_JOBID": full_id},
+            cgroup="named",
+            aliases=[full_id] if full_id != job_id else [],
+        )
+        if not job.nodes or (len(job.nodes) > 1 and not self._pbsdsh):
+            missing, node = "pbsdsh" if job.nodes else "node file", self.collector_node(job)
+            job.nodes = {node: job.nodes.get(node, Allocation())}
+            job.notes.append(f"There is no {missing} here, as in a container, so only {node} is monitored.")
+        return job
+
+    @functools.cached_property
+    def _pbsdsh(self) -> str | None:
+        return shutil.which("pbsdsh", path=self.environ.get("PATH"))
+
+    def _listed(self, variable: str) -> list[str]:
+        try:
+            return Path(self.environ[variable]).read_text(errors="replace").split()
+        except (KeyError, OSError):
+            return []
+
+    @functools.cached_property
+    def _slots(self) -> list[str]:
+        """The node on each line of the node file."""
+        hosts = self._listed("PBS_NODEFILE")
+        names = _node_names(hosts)
+        return [names[host] for host in hosts]
+
+    def _allocations(self) -> dict[str, Allocation]:
+        nodes = {node: Allocation() for node in self._slots}
+        if "PBS_VERSION" in self.environ:  # Torque has a line for each core, the others for each MPI rank
+            for node in self._slots:
+                nodes[node].cores = (nodes[node].cores or 0) + 1
+        rows = [line.rpartition("-gpu") for line in dict.fromkeys(self._listed("PBS_GPUFILE"))]
+        names = _node_names([*self._listed("PBS_NODEFILE"), *(host for host, _, _ in rows)])
+        gpus = defaultdict(list)
+        for host, _, index in rows:
+            gpus[names[host]].append(index)
+        if gpus and gpus.keys() <= nodes.keys():  # only then does a node that is not listed hold none
+            for node, held in nodes.items():
+                held.gpus = gpus[node]
+        return nodes
+
+    def launches(self, job: Job, nodes: Sequence[str], errand: Errand) -> list[Launch]:
+        here = self.this_node(job)
+        launches = self.launch_here([here], errand) if here and here in nodes else []
+        if remote := [node for node in nodes if node != here]:
+            first_lines = {node: line for line, node in reversed(list(enumerate(self._slots)))}
+            variables = {name: self.environ[name] for name in _PASSED_ON if name in self.environ}
+            orders = {"command": errand.command, "variables": {**variables, **errand.variables}}
+            command = [*our_command("rms.pbs_bridge"), self._pbsdsh or "pbsdsh", str(errand.folder)]
+            command += [f"{first_lines[node]}:{node}" for node in remote]
+            environ = {**self.environ, pbs_bridge.ORDERS_VARIABLE: json.dumps(orders)}
+            launches.append(Launch(remote, [command], environ))
+        return launches
+
+    def this_node(self, job: Job) -> str | None:
+        for name in (self.environ.get(NODE_VARIABLE), os.uname().nodename, short_hostname()):
+            if name in job.nodes:
+                return name
+        # PBS may know a host by the name of another of its interfaces.
+        number = self.environ.get("PBS_NODENUM", "")
+        nodes = list(job.nodes)[int(number) if number.isdecimal() else 0 :]
+        return nodes[0] if nodes else None
+
+    def node_marks(self, job: Job) -> dict[str, str]:
+        # mpiexec may copy the first node's number to all ranks, so it counts only where that node's
+        # processes are in sight: on it, or where one machine stands for several nodes.
+        number = self.environ.get("PBS_NODENUM")
+        return {"PBS_NODENUM": number} if number and job.supervisor_alive() is not None else {}
+
+    def ended_nodes(self, line: str) -> list[str]:
+        return [line.removeprefix(pbs_bridge.ENDED)] if line.startswith(pbs_bridge.ENDED) else []
+
+    def script(self) -> Stat:
+        return outermost_with("PBS_JOBID", self.environ["PBS_JOBID"])
+
+
+def _node_names(hosts: list[str]) -> dict[str, str]:
+    """The short name of each host, unless it is an address, or hosts in two domains share that name."""
+    domains = defaultdict(set)
+    for host in hosts:
+        short, _, domain = host.partition(".")
+        domains[short].update([domain] if domain else [])
+    shorts = {host: host.partition(".")[0] for host in hosts}
+    return {
+        host: host if short.isdecimal() or len(domains[short]) > 1 else short
+        for host, short in shorts.items()
+    }
