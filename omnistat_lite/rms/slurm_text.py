@@ -12,6 +12,7 @@ _GRANT_OR_COMPONENT = re.compile(
     r"^JobId=\d+ HetJobId=\d+ HetJobOffset=(\d+)|^ +Nodes=(\S+) CPU_IDs=([\d,-]*) Mem=(\d+) GRES=(\S*)",
     re.MULTILINE,
 )
+_UNLIMITED_DAYS = 365  # what the backfill scheduler writes into a job that has no limit, as it starts it
 
 
 def counts(text: str) -> list[int]:
@@ -43,6 +44,8 @@ def time_limit(details: str) -> int | None:
     if not limit:
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in limit.groups())
+    if days >= _UNLIMITED_DAYS:
+        return None
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
