@@ -1,6 +1,7 @@
 """A real SLURM on loopback, from Debian's packages, whose jobs run as an unprivileged user.
 
 Every host has a name of its own, but all share /proc, /tmp and one range of ports. Nothing is confined.
+With `own_network` each host has an address and ports of its own, and no way out of the cluster.
 """
 
 import contextlib
@@ -40,10 +41,54 @@ def free_ports(count):
         ]
 
 
-class Cluster:
-    """Nodes have 8 CPUs, 8000 MB and 4 GPUs. `hostnames` gives a node a host name unlike its SLURM name."""
+class _Network:
+    """A network namespace for each host, joined by a bridge in the first one's."""
 
-    def __init__(self, folder, nodes=2, *, program_folder, settings=(), hostnames=None, sbin=None):
+    def __init__(self, hosts):
+        self.addresses = {host: f"192.0.2.{number}" for number, host in enumerate(hosts, 1)}
+        self._holders = {}
+
+    def build(self):
+        hub, *others = self.addresses
+        for host in self.addresses:
+            holder = self._holders[host] = subprocess.Popen(
+                ["unshare", "--net", "sh", "-c", "echo made; exec cat"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            assert holder.stdout.readline() == b"made\n"
+        self._ip(hub, "link add name eth0 type bridge")
+        for host in others:
+            self._ip(
+                hub,
+                f"link add name {host} type veth peer name eth0 netns {self._holders[host].pid}",
+                f"link set {host} master eth0 up",
+            )
+        for host, address in self.addresses.items():
+            self._ip(host, "link set lo up", f"address add {address}/24 dev eth0", "link set eth0 up")
+
+    def _ip(self, host, *commands):
+        batch = "".join(f"{command}\n" for command in commands)
+        ip = [*self.enter(host), "ip", "-batch", "-"]
+        subprocess.run(ip, input=batch, text=True, env={"PATH": SYSTEM_PATH}, check=True)
+
+    def enter(self, host):
+        return ["nsenter", f"--net=/proc/{self._holders[host].pid}/ns/net"]
+
+    def close(self):
+        for holder in self._holders.values():
+            holder.communicate()
+
+
+class Cluster:
+    """Nodes have 8 CPUs, 8000 MB and 4 GPUs. `hostnames` gives a node a host name unlike its SLURM name.
+
+    On a network of its own, no name resolves.
+    """
+
+    def __init__(
+        self, folder, nodes=2, *, program_folder, settings=(), hostnames=None, sbin=None, own_network=False
+    ):
         self.folder = Path(folder)
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.hostnames = {node: node for node in self.nodes} | (hostnames or {})
@@ -55,10 +100,15 @@ class Cluster:
             "LANG": "C.UTF-8",
         }
         self._settings = settings
-        self._daemons = []
+        self._daemons = {}
+        hosts = ["login", *self.nodes]
+        self._network = _Network(hosts) if own_network else None
+        self.addresses = self._network.addresses if own_network else dict.fromkeys(hosts, "127.0.0.1")
 
     def __enter__(self):
         try:
+            if self._network:
+                self._network.build()
             self._configure()
             self._start()
         except BaseException:
@@ -73,7 +123,8 @@ class Cluster:
         (folder / "home").chmod(0o1777)
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(64))
-        (folder / "hosts").write_text(f"127.0.0.1 localhost login {' '.join(self.hostnames.values())}\n")
+        names = [] if self._network else ["login", *self.hostnames.values()]
+        (folder / "hosts").write_text(f"127.0.0.1 localhost {' '.join(names)}\n")
         for index in range(4):
             (folder / f"devices/gpu{index}").symlink_to("/dev/null")
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/devices/gpu[0-3]\n")
@@ -82,13 +133,13 @@ class Cluster:
         )  # v2 would make a scope even if unused
         (folder / "plugstack.conf").touch()
         controller, *ports = free_ports(1 + len(self.nodes))
+        self.ports = {"login": controller, **dict(zip(self.nodes, ports))}
         options = {
             "ClusterName": "tests",
-            "SlurmctldHost": "login(127.0.0.1)",
+            "SlurmctldHost": f"login({self.addresses['login']})",
             "SlurmctldPort": controller,
             "SlurmUser": "root",
             "AuthInfo": f"socket={folder}/munge.socket",
-            "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
             "StateSaveLocation": folder / "state",
             "SlurmctldPidFile": folder / "state/controller.pid",
             "SlurmctldLogFile": folder / "log/controller.log",
@@ -109,27 +160,33 @@ class Cluster:
             "MinJobAge": 3600,
             "MailProg": "/bin/true",
         }
+        if not self._network:
+            options["CommunicationParameters"] = "NoInAddrAny,NoCtldInAddrAny"
         lines = [f"{key}={value}" for key, value in options.items()]
         for node, port in zip(self.nodes, ports):
-            lines.append(f"NodeName={node} NodeAddr=127.0.0.1 Port={port} CPUs=8 RealMemory=8000 Gres=gpu:4")
+            address = f"NodeAddr={self.addresses[node]} Port={port}"
+            lines.append(f"NodeName={node} {address} CPUs=8 RealMemory=8000 Gres=gpu:4")
         lines += ["PartitionName=batch Nodes=ALL Default=YES MaxTime=INFINITE", *self._settings]
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
 
+    def on_network(self, host):
+        """The words that put a command at this host's address."""
+        return self._network.enter(host) if self._network else []
+
     def _on_host(self, host):
-        private = ["unshare", "--uts", "--mount", "--propagation=private"]
-        return [*private, "sh", "-ec", _BECOME_HOST, "sh", host, str(self.folder / "hosts")]
+        private = [*self.on_network(host), "unshare", "--uts", "--mount", "--propagation=private"]
+        name = self.hostnames.get(host, host)
+        return [*private, "sh", "-ec", _BECOME_HOST, "sh", name, str(self.folder / "hosts")]
 
     def _daemon(self, host, name, command):
         with open(self.folder / f"log/{name}.out", "wb") as log:
-            self._daemons.append(
-                subprocess.Popen(
-                    [*self._on_host(host), *command],
-                    env=self.environ,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+            self._daemons[name] = subprocess.Popen(
+                [*self._on_host(host), *command],
+                env=self.environ,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     def _start(self):
@@ -145,7 +202,7 @@ class Cluster:
         wait_for((folder / "munge.socket").exists, "munged")
         self._daemon("login", "controller", ["slurmctld", "-D", "-c"])
         for node in self.nodes:
-            self._daemon(self.hostnames[node], node, ["slurmd", "-D", "-N", node])
+            self._daemon(node, node, ["slurmd", "-D", "-N", node])
         idle = str(len(self.nodes))
         wait_for(
             lambda: self.ask("sinfo", "-h", "-t", "idle", "-o", "%D", check=False) == idle, "the nodes", 60
@@ -156,13 +213,15 @@ class Cluster:
             if len(self._daemons) > 1:
                 self.cancel_all()
         finally:
-            for daemon in reversed(self._daemons):
+            for daemon in reversed(self._daemons.values()):
                 daemon.terminate()
                 try:
                     daemon.wait(10)
                 except subprocess.TimeoutExpired:
                     daemon.kill()
                     daemon.wait()
+            if self._network:
+                self._network.close()
 
     def cancel_all(self):
         if jobs := self.ask("squeue", "-h", "-o", "%A", check=False).split():
@@ -171,9 +230,15 @@ class Cluster:
 
     def ask(self, *command, check=True):
         """As the administrator."""
-        done = subprocess.run(command, env=self.environ, capture_output=True, text=True, timeout=60)
+        words = [*self.on_network("login"), *command]
+        done = subprocess.run(words, env=self.environ, capture_output=True, text=True, timeout=60)
         assert done.returncode == 0 or not check, done.stderr
         return done.stdout.strip()
+
+    def hide(self, node, folder):
+        """From now on this node has an empty, private folder at that path."""
+        inside = ["nsenter", "--mount", f"--target={self._daemons[node].pid}"]
+        self.ask(*inside, "mount", "--no-mtab", "--types=tmpfs", "--options=mode=1777", "tmpfs", folder)
 
     def login(self, command, cwd, env=None, user=USER, **options):
         """As a user on the login host."""
