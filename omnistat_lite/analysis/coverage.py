@@ -19,8 +19,8 @@ def as_time(time_ms: float) -> datetime:
     return datetime.fromtimestamp(time_ms / 1000, timezone.utc).astimezone()
 
 
-def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[float, float]) -> Coverage:
-    """`bounds` parts this attempt's samples from its neighbours'."""
+def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part: bool) -> Coverage:
+    """`bounds` parts this attempt's samples from its neighbours'. `part`: the job's times are a step's."""
     assert job.end_ms is not None
     interval = round(job.interval_seconds * 1000)
 
@@ -64,6 +64,13 @@ def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[float, float]) -
         missing = ticks(last, job.end_ms) + (job.state == "finished")
         if job.end_ms > last and missing and not stopped_in_time and not in_flight:
             holes.append((last, job.end_ms, missing, "the collector ended, or hung, before it saved these"))
+
+    if part:
+        times = times[(times >= job.start_ms) & (times <= job.end_ms)]
+        cut = [(max(start, job.start_ms), min(end, job.end_ms), n, why) for start, end, n, why in holes]
+        holes = [
+            (start, end, min(count, ticks(start, end)), why) for start, end, count, why in cut if start < end
+        ]
 
     gaps: list[Gap] = []
     reason_times = np.array([time_ms for time_ms, _ in reasons])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Window:
 
     spans: list[tuple[int, int]]
     interval_ms: int
+    part: bool = False  # the job also has samples outside it
 
     @property
     def seconds(self) -> float:
@@ -137,10 +139,10 @@ def _ends(window: Window) -> tuple[Array, Array]:
     return starts, ends
 
 
-def total_from_zero(trace: Trace) -> float:
+def total_from_zero(trace: Trace, restarts: Sequence[int] = ()) -> float:
     """All that a counter counted, where each collector starts it from zero."""
     growth = np.diff(trace.values, prepend=0)
-    return float(np.where(growth >= 0, growth, trace.values).sum())
+    return float(np.where((growth >= 0) & ~np.isin(trace.times, restarts), growth, trace.values).sum())
 
 
 def total_growth(trace: Trace, window: Window, scale: float = 1) -> int | None:

@@ -19,6 +19,9 @@ _TICKS_PER_REQUEST = 20_000
 _NODES_PER_REQUEST = 50
 _UNUSED = (
     metrics.RECEIPT,
+    metrics.STEP_START,
+    metrics.STEP_END,
+    metrics.STEP_CPU_SECONDS,
     metrics.JOB_INFO,
     metrics.HOST_CPU_SECONDS,
     metrics.HOST_LOAD,
@@ -54,6 +57,10 @@ class NodeSamples:
 
     def highest(self, metric: Metric, **labels: str) -> float | None:
         return max((float(trace.values.max()) for trace in self.all(metric, **labels)), default=None)
+
+    def restarts(self) -> list[int]:
+        """The times of each collector's first sample."""
+        return [time_ms for time_ms, _ in self.events(metrics.COLLECTOR_STARTED)]
 
     def events(self, metric: Metric) -> list[tuple[int, dict[str, str]]]:
         found = [(int(time_ms), trace.labels) for trace in self.all(metric) for time_ms in trace.times]

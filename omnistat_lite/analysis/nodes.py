@@ -14,13 +14,14 @@ from omnistat_lite.metrics import Metric
 
 
 def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: TimelineBuilder) -> NodeUsage:
-    usage = NodeUsage(
-        samples.node,
-        cpu_cores_allocated=held.cores,
-        memory_allocated_bytes=held.memory_bytes,
-        seconds=window.seconds,
+    # Where each node started its own monitoring, only its collector knew its grant.
+    held = Allocation(
+        held.cores or int(samples.highest(metrics.JOB_CORES_ALLOCATED) or 0) or None,
+        held.memory_bytes or int(samples.highest(metrics.JOB_MEMORY_ALLOCATED) or 0) or None,
     )
-    restarts = [time_ms for time_ms, _ in samples.events(metrics.COLLECTOR_STARTED)]
+    usage = NodeUsage(samples.node, cpu_cores_allocated=held.cores, memory_allocated_bytes=held.memory_bytes)
+    usage.seconds = window.seconds
+    restarts = samples.restarts()
 
     def counted(
         metric: Metric, panel: str | None = None, limit: float | None = None
@@ -33,12 +34,14 @@ def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: Ti
         curve = curve.where(~np.isin(curve.ends, restarts))
         if panel:
             plots.add(panel, samples.node, _without_slivers(curve, window), limit)
-        return total_from_zero(trace), curve.seconds(window)
+        return curve.total(window) if window.part else total_from_zero(trace, restarts), curve.seconds(window)
 
     usage.cpu_seconds, seconds = counted(metrics.JOB_CPU_SECONDS, "cpu", held.cores)
     if usage.cpu_seconds is not None and seconds > 0:
         mean = usage.cpu_seconds / seconds
-        usage.cpu_cores = Stat(mean, max(mean, samples.highest(metrics.JOB_CPU_CORES) or 0))
+        cores = samples.one(metrics.JOB_CPU_CORES)
+        busiest = Curve.of_past_means(cores, window).stat(window) if cores else None
+        usage.cpu_cores = Stat(mean, max(mean, busiest.max if busiest else 0))
     usage.read_bytes = counted(metrics.JOB_READ, "read")[0]
     usage.written_bytes = counted(metrics.JOB_WRITTEN, "write")[0]
     usage.disk_read_bytes = counted(metrics.JOB_DISK_READ)[0]
@@ -53,7 +56,7 @@ def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: Ti
             peaks = (
                 samples.highest(metric) or 0 for metric in (metrics.JOB_MEMORY_PEAK, metrics.COMMAND_PEAK)
             )
-            usage.memory_bytes = Stat(stat.mean, max(stat.max, *peaks), stat.min)
+            usage.memory_bytes = Stat(stat.mean, stat.max if window.part else max(stat.max, *peaks), stat.min)
     if cache := samples.one(metrics.JOB_CACHE):
         usage.cache_bytes = Curve.of_gauge(cache, window).stat(window)
     usage.whole_node = _whole_node(samples, window, plots)

@@ -9,11 +9,14 @@ from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.summary import ProcessUsage
 
 
-def process_usages(samples: NodeSamples, gpus_are_ours: bool) -> list[ProcessUsage]:
+def process_usages(samples: NodeSamples, gpus_are_ours: bool, step: str | None) -> list[ProcessUsage]:
     """Heaviest first."""
     found: dict[tuple[str, str], ProcessUsage] = {}
     # A process that called exec has a series under each name, and the last one counts.
-    for trace in sorted(samples.all(metrics.PROCESS_CPU_SECONDS), key=lambda trace: trace.times[-1]):
+    wanted = {"step": step} if step else {}
+    for trace in sorted(
+        samples.all(metrics.PROCESS_CPU_SECONDS, **wanted), key=lambda trace: trace.times[-1]
+    ):
         pid, started = trace.labels["pid"], trace.labels["started"]
         found[pid, started] = ProcessUsage(
             samples.node, int(pid), trace.labels.get("command"), float(trace.values[-1])
@@ -22,13 +25,13 @@ def process_usages(samples: NodeSamples, gpus_are_ours: bool) -> list[ProcessUsa
         if usage := found.get((trace.labels["pid"], trace.labels["started"])):
             usage.max_memory_bytes = max(usage.max_memory_bytes or 0, float(trace.values.max()))
 
-    usages = sorted(found.values(), key=lambda usage: usage.cpu_seconds or 0)
+    usages = sorted(found.values(), key=lambda usage: (usage.cpu_seconds or 0, -usage.pid))
     by_pid = {str(usage.pid): usage for usage in usages}
     for names in metrics.GPU.values():
         figures = (names.process_memory, names.process_utilization, names.process_lifetime_utilization)
         for pid in sorted({trace.labels["pid"] for metric in figures for trace in samples.all(metric)}):
             if pid not in by_pid:
-                if not gpus_are_ours:
+                if step or not gpus_are_ours:
                     continue
                 by_pid[pid] = ProcessUsage(samples.node, int(pid), None)
                 usages.insert(0, by_pid[pid])

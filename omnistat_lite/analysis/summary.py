@@ -32,6 +32,32 @@ class JobFacts:
     partition: str | None = None
     system: str | None = None
     time_limit_seconds: float | None = None
+    aliases: list[str] = field(default_factory=list)  # such as an array task's 17_3
+
+
+@dataclass
+class AttemptFacts:
+    """One recording of the job: it has several if it was requeued, or monitored more than once."""
+
+    attempt: int
+    start: datetime
+    end: datetime
+    seconds: float
+    state: str
+    exit_code: int | None
+    nodes: list[str]
+
+
+@dataclass
+class StepUsage:
+    id: str
+    name: str
+    start: datetime
+    end: datetime
+    seconds: float
+    nodes: list[str]
+    cpu_seconds: float | None
+    attempt: int
 
 
 @dataclass
@@ -183,7 +209,8 @@ class Summary:
     notes: list[str] = field(default_factory=list)  # sentences that qualify the figures
     processes: list[ProcessUsage] = field(default_factory=list)
     phases: list[Any] = field(default_factory=list)
-    steps: list[Any] = field(default_factory=list)
+    steps: list[StepUsage] = field(default_factory=list)
+    attempts: list[AttemptFacts] = field(default_factory=list)
     kernels: list[Any] = field(default_factory=list)
     findings: list[Any] = field(default_factory=list)
 

@@ -22,7 +22,7 @@ def main() -> None:
 
         job = folder.load()
         with private_server(Path(sys.argv[2]), [Recording(folder, job)]) as client:
-            summary, timeline = summarize(client, job)
+            summary, timeline = summarize(client, [job])
         print_summary(summary, sys.stderr)
         draw(summary, timeline, pdf=folder.pdf)
     except Exception as error:

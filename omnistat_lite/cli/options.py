@@ -27,6 +27,12 @@ data = click.option("--data", metavar="DIR", help="The data folder. [default: ./
 job = click.option(
     "--job", "job_id", metavar="ID", help="Which job. [default: the surrounding one, else the newest]"
 )
+attempt = click.option(
+    "--attempt",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="One run of a requeued job, from 1. [default: all]",
+)
 config = click.option("--config", metavar="FILE", help="A configuration file. None is needed.")
 interval = click.option(
     "--interval",

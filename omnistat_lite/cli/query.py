@@ -24,6 +24,7 @@ from omnistat_lite.errors import tell
 )
 @options.data
 @options.job
+@options.attempt
 @options.config
 def query(
     promql: str,
@@ -32,6 +33,7 @@ def query(
     plot: Path | None,
     data: str | None,
     job_id: str | None,
+    attempt: int | None,
     config: str | None,
 ) -> None:
     """Ask a question in PromQL. $span stands for the job's duration.
@@ -40,8 +42,8 @@ def query(
     Example:
       omnistat-lite query 'max_over_time(omnistat_job_memory_bytes[$span])'
     """
-    with opened_job(data, job_id, config) as (client, recording):
-        result = evaluate(client, [recording.job], promql, over_span or bool(plot))
+    with opened_job(data, job_id, attempt, config) as (client, recordings):
+        result = evaluate(client, [each.job for each in recordings], promql, over_span or bool(plot))
     if style == "json":
         print(json.dumps(result))
     elif style or not plot:

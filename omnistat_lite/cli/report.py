@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from omnistat_lite import rms
 from omnistat_lite.cli import options
 from omnistat_lite.cli.reading import opened_job, progress_bar
 from omnistat_lite.errors import tell
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 )
 @options.data
 @options.job
+@options.attempt
+@click.option("--step", metavar="ID", help="Only the time and nodes of one srun or flux run.")
 @options.config
 def report(
     as_json: bool,
@@ -35,6 +38,8 @@ def report(
     png: Path | None,
     data: str | None,
     job_id: str | None,
+    attempt: int | None,
+    step: str | None,
     config: str | None,
 ) -> None:
     """Report on a running, finished or killed job.
@@ -45,10 +50,15 @@ def report(
     """
     if as_json and accounting:
         raise click.UsageError("give --json or --accounting, not both")
-    with opened_job(data, job_id, config) as (client, recording), progress_bar("Summing up") as progress:
+    with (
+        opened_job(data, job_id, attempt, config) as (client, recordings),
+        progress_bar("Summing up") as progress,
+    ):
         from omnistat_lite.analysis.summarize import summarize
 
-        summary, timeline = summarize(client, recording.job, progress)
+        summary, timeline = summarize(
+            client, [each.job for each in recordings], rms.spellings(step) if step else None, progress
+        )
     if as_json:
         print(json.dumps(summary.to_json(), indent=2))
     elif accounting:

@@ -60,7 +60,7 @@ def run(
     if session:
         with options.sparing_the_job("there is no report now"):
             closed = session.release(outcome.exit_code, outcome.peak_bytes, application.notices)
-            if closed["over"] and not no_report and opened["binary"]:
+            if closed["closed"] and not no_report and opened["binary"]:
                 _report(application, closed, opened["binary"])
     exit_like(outcome)
 

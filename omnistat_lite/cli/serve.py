@@ -21,8 +21,9 @@ _REFRESH_SECONDS = 5.0
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]")
 @options.data
 @options.job
+@options.attempt
 @options.config
-def serve(port: int, data: str | None, job_id: str | None, config: str | None) -> None:
+def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, config: str | None) -> None:
     """Serve a job through the Prometheus API, read-only, for Grafana or curl.
 
     The first line of output is the URL. Only you can connect, from this machine or through an ssh tunnel.
@@ -40,9 +41,10 @@ def serve(port: int, data: str | None, job_id: str | None, config: str | None) -
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # A server of its own, so that this one goes on when the job ends.
     with (
-        opened_job(data, job_id, config, own_server=True) as (client, recording),
+        opened_job(data, job_id, attempt, config, own_server=True) as (client, recordings),
         contextlib.suppress(KeyboardInterrupt),
     ):
+        recording = recordings[-1]
         job = recording.job
 
         def ask(path: str, arguments: list[tuple[str, str]]) -> tuple[int, str, Iterable[bytes]]:
@@ -63,6 +65,7 @@ def serve(port: int, data: str | None, job_id: str | None, config: str | None) -
             )
 
         first_ms, last_ms = sample_range(client, job) or (job.start_ms, job.start_ms)
+        first_ms = min(first_ms, recordings[0].job.launched_ms)
         app = proxy.make_proxy(ask)
         access.admit_only_owner(app, listener.getsockname()[1])
         server.serve_in_background(app, listener, threads=4)
@@ -75,6 +78,6 @@ def serve(port: int, data: str | None, job_id: str | None, config: str | None) -
             time.sleep(_REFRESH_SECONDS)
             job = recording.folder.load()
             if fill(client, [recording.folder.journal]):
-                first_ms, last_ms = sample_range(client, job) or (first_ms, last_ms)
+                _, last_ms = sample_range(client, job) or (first_ms, last_ms)
         while True:
             signal.pause()

@@ -41,5 +41,5 @@ def stop(
             tell("nothing to stop here. For a job that another shell started, give --job")
             return
         closed = found[0].stop(collectors=collectors or not server, server=server or not collectors)
-        if closed["over"]:
+        if closed["closed"]:
             tell(f"stopped. For the report: omnistat-lite report --data {shlex.quote(closed['folder'])}")

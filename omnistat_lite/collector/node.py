@@ -37,11 +37,13 @@ class _NodeCollector:
         self._signals = signals
         self._scheduler = rms.named(plan.job.scheduler, os.environ)
         self._node = self._scheduler.collector_node(plan.job)
+        plan.job.process_marks.update(self._scheduler.node_marks(plan.job))
         self._uplink = Uplink(self._node)
         logging.getLogger().addHandler(self._uplink)
         self._clock = Clock()
         self._beside_launcher = self._node == plan.launcher_node
-        context = Context(plan.settings, self._node, plan.job, dict(os.environ), clock=self._clock)
+        environ = self._scheduler.node_environ()
+        context = Context(plan.settings, self._node, plan.job, environ, clock=self._clock)
         if self._beside_launcher:
             context.root_pid, context.launcher_pid = plan.root_pid, plan.launcher_pid
         context.root_pid = self._scheduler.root_process() or context.root_pid

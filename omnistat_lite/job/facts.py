@@ -45,7 +45,6 @@ class Job:
     cgroup: str | None = None
     step_variable: str | None = None  # in a process's environment, the id of its step
     aliases: list[str] = field(default_factory=list)  # other ids that users know it by
-    attempt: int = 1  # a requeued job keeps its id
     # Set where each node starts its own monitoring, to what they all have in common.
     shared_by: str | None = None
 
@@ -55,6 +54,7 @@ class Job:
     price_per_kwh: float | None = None
     currency: str | None = None
     interval_seconds: float = 1.0
+    launched_ms: int = 0  # no sample is older
     start_ms: int = 0
     end_ms: int | None = None
     state: str = "running"  # then "finished" or "interrupted"

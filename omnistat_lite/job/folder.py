@@ -62,17 +62,20 @@ class JobFolder:
         return self.path / "report.pdf"
 
     @classmethod
-    def claim(cls, data: Path, job: Job) -> JobFolder:
-        """A new folder: `17`, or `17.2` for a second recording of job 17. mkdir settles races."""
-        data.mkdir(parents=True, exist_ok=True)
+    def candidates(cls, data: Path, job: Job) -> Iterator[JobFolder]:
+        """`17`, then `17.2` for a second recording of job 17, and so on."""
         name = _folder_name(job.id)
-        for number in itertools.count(1):
-            folder = cls(data / (name if number == 1 else f"{name}.{number}"))
-            with contextlib.suppress(FileExistsError):
-                folder.path.mkdir()
-                break
-        folder.journal.mkdir()
-        return folder
+        return (cls(data / (name if number == 1 else f"{name}.{number}")) for number in itertools.count(1))
+
+    def create(self) -> bool:
+        """False if it exists. mkdir settles a race, on any file system."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.path.mkdir()
+        except FileExistsError:
+            return False
+        self.journal.mkdir()
+        return True
 
     def save(self, job: Job, settings: Settings) -> None:
         record = {
@@ -106,16 +109,23 @@ class Recording:
     job: Job
 
 
-def find_recording(data: Path, job_id: str | None) -> Recording:
-    """The newest recording of that job, or of any. `data` may also be one job's own folder."""
-    found = _recordings(data, f"{_folder_name(job_id)}*" if job_id else "*")
-    if job_id:
-        found = [each for each in found if job_id == each.job.id] or [
-            each for each in _recordings(data, "*") if job_id == each.folder.path.name
-        ]
+def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
+    """One job's recordings, oldest first: the job with one of these ids, else the newest.
+
+    `data` may also be one recording's own folder.
+    """
+    wanted = spellings or set()
+    found = [
+        each for text in wanted for each in _recordings(data, f"{_folder_name(text)}*") if each.job.id == text
+    ]
     if not found:
-        raise _not_found(data, job_id)
-    return found[-1]
+        everything = _recordings(data, "*")
+        named = [each for each in everything if not wanted or wanted.intersection(each.job.aliases)]
+        found = [each for each in named if each.job.id == named[-1].job.id]
+        found = found or [each for each in everything if each.folder.path.name in wanted]
+    if not found:
+        raise _not_found(data, " or ".join(sorted(wanted)))
+    return found
 
 
 def _folders(data: Path, pattern: str) -> list[JobFolder]:
@@ -137,7 +147,7 @@ def _recordings(data: Path, pattern: str) -> list[Recording]:
     return sorted(found, key=lambda each: each.job.start_ms)
 
 
-def _not_found(data: Path, job_id: str | None) -> OmnistatError:
+def _not_found(data: Path, job_id: str) -> OmnistatError:
     if os.path.isdir(data) and not os.access(data, os.R_OK | os.X_OK):
         return OmnistatError(f"you may not read {data}. Ask its owner for access, or for a copy.")
     newest = list(dict.fromkeys(each.job.id for each in reversed(_recordings(data, "*"))))[:5]

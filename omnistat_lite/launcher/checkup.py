@@ -86,9 +86,7 @@ def _scheduler() -> str:
     if not scheduler.job_id():
         return "not inside a job, so 'run' and 'start' would monitor this machine alone"
     job = scheduler.describe()
-    if job.notes:
-        raise OmnistatError(" ".join(job.notes))
-    return f"{scheduler.name}, job {job.id}, on {len(job.nodes)} node(s)"
+    return " ".join([f"{scheduler.name}, job {job.id}, on {len(job.nodes)} node(s).", *job.notes])
 
 
 def _sources(settings: Settings) -> Iterator[Check]:

@@ -8,6 +8,7 @@ import queue
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Block, Packer, Table
 from omnistat_lite.journal.outlet import Outlet
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
+from omnistat_lite.launcher.muster import Muster
 from omnistat_lite.process import in_background, within
 from omnistat_lite.store.scratch import temporary_folders
 
@@ -55,8 +57,13 @@ class _Log(logging.Handler):
 class Keeper:
     """What the data folder does not take is kept in a spare one on this node's temporary disk."""
 
-    def __init__(self, job: Job, settings: Settings, warn: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, settings: Settings, node: str | None, warn: Callable[[str], None]) -> None:
         self._job = job
+        self._node = node
+        self.muster: Muster | None = None
+        self.closes_folder = (
+            True  # of several nodes that share one, the first keeps the facts, and then the last
+        )
         self._settings = settings
         self._warn = warn
         self._log = _Log()
@@ -71,15 +78,40 @@ class Keeper:
             warn(
                 f"cannot write to the data folder ({describe(error)}), so the data goes to {self.folder.path}"
             )
+        if job.shared_by and not self.muster:
+            with contextlib.suppress(OSError):
+                within(PATIENCE_SECONDS, lambda: self._enlist(self.folder))
         self._log.write_to(self.folder.log)
         writer = new_writer_id()
         self._packer = Packer(writer)
         self.outlet = Outlet(SegmentWriter(self.folder.journal, "launcher", writer), self._spill)
 
     def _claim(self, data: Path) -> JobFolder:
-        folder = JobFolder.claim(data, self._job)
-        folder.save(self._job, self._settings)
-        return folder
+        for folder in JobFolder.candidates(data, self._job):
+            if folder.create():
+                folder.save(self._job, self._settings)
+                return folder
+            if self._job.shared_by and self._join(folder):
+                self.closes_folder = False
+                return folder
+        raise AssertionError("there is always another name")
+
+    def _join(self, folder: JobFolder) -> bool:
+        """Take part in a recording that another node has begun."""
+        deadline = time.monotonic() + 2
+        while not folder.facts.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        with contextlib.suppress(OmnistatError, FileExistsError):
+            other = folder.load()
+            if other.shared_by == self._job.shared_by and other.end_ms is None:
+                self._enlist(folder)
+                return True
+        return False
+
+    def _enlist(self, folder: JobFolder) -> None:
+        muster = Muster(folder, self._node or "")
+        muster.join()
+        self.muster = muster
 
     def _claim_spare(self) -> JobFolder:
         for parent in temporary_folders():
@@ -101,12 +133,16 @@ class Keeper:
         return [folder.journal for folder in (self.folder, self._spare) if folder]
 
     def event(self, node: str, series: str, time_ms: int, value: float = 1) -> None:
+        self.events(node, time_ms, {series: value})
+
+    def events(self, node: str, time_ms: int, values: dict[str, float]) -> None:
         labels = {"instance": node, "jobid": self._job.id, "user": self._job.user}
-        self.outlet.put(self._packer.pack(labels, [Table((series,), [time_ms], [value])]))
+        self.outlet.put(self._packer.pack(labels, [Table(tuple(values), [time_ms], list(values.values()))]))
 
     def save(self) -> bool:
         try:
-            within(PATIENCE_SECONDS, lambda: self.folder.save(self._job, self._settings))
+            if self.closes_folder:
+                within(PATIENCE_SECONDS, lambda: self.folder.save(self._job, self._settings))
         except OSError as error:
             logging.warning("cannot save the job's facts: %s", describe(error))
             return False
@@ -115,6 +151,9 @@ class Keeper:
     def finish(self) -> None:
         """Save the final facts, and bring the whole record into one folder, which is then `folder`."""
         self.outlet.close()
+        if self.muster:
+            with contextlib.suppress(OSError, OmnistatError):
+                self.closes_folder = within(PATIENCE_SECONDS, self._leave)
         home, spare = self.folder, self._spare
         if self.save() and (not spare or _copy_journal(spare, home)):
             if spare:
@@ -129,6 +168,11 @@ class Keeper:
                     + ("" if whole else f", less what is already in {home.journal}")
                 )
         self._spare = None
+
+    def _leave(self) -> bool:
+        first = self.folder.load()
+        self._job.launched_ms, self._job.start_ms = first.launched_ms, first.start_ms
+        return self.muster is not None and self.muster.leave(self._job)
 
     def close(self) -> None:
         self._log.finish()

@@ -39,7 +39,9 @@ if TYPE_CHECKING:
     from omnistat_lite.launcher.database import Database
 
 READY_SECONDS = 20.0  # then the application starts, and late collectors join
+GATHER_SECONDS = 5.0
 LAST_SAMPLE_SECONDS = 8.0
+MAX_TOLD_STEPS = 2000
 log = logging.getLogger(__name__)
 
 
@@ -111,13 +113,13 @@ class Supervisor:
         self._requests.put((line, None))
         self._work.put(lambda: None)
 
-    def _work_until(self, done: Callable[[], bool], seconds: float) -> bool:
+    def _work_until(self, done: Callable[[], bool], seconds: float, pause: float = 0.5) -> bool:
         deadline = time.monotonic() + seconds
         while not done() and time.monotonic() < deadline:
             self._fleet.tend()
             self._keeper.outlet.tend()
             with contextlib.suppress(queue.Empty):
-                self._work.get(timeout=max(min(deadline - time.monotonic(), 0.5), 0))()
+                self._work.get(timeout=max(min(deadline - time.monotonic(), pause), 0))()
         return done()
 
     def _begin(self) -> None:
@@ -125,12 +127,14 @@ class Supervisor:
         job.name = job.name or self._orders["name"]
         job.adopt(self._settings)
         job.interval_seconds = round(self._settings.interval or auto_interval(job), 3)
-        job.start_ms = self._clock.now_ms()
-        job.supervisor = (pid_space(), *self._process)
-        self._warnings += job.notes
-        self._keeper = Keeper(job, self._settings, self._warnings.append)
-        self._status.update(job=job.id, folder=str(self._keeper.folder.path))
+        job.launched_ms = job.start_ms = self._clock.now_ms()
         self._node = self._scheduler.this_node(job)
+        if job.shared_by:  # the nodes' supervisors know nothing of each other's collectors
+            self._wants_database = False
+        else:
+            job.supervisor = (pid_space(), *self._process)
+        self._keeper = Keeper(job, self._settings, self._node, self._warnings.append)
+        self._status.update(job=job.id, folder=str(self._keeper.folder.path))
         plan = Plan(
             replace(job, notes=[]),
             self._settings,
@@ -143,20 +147,27 @@ class Supervisor:
         )
         self._fleet = Fleet(plan, self._scheduler, self._keeper, self._clock, self._work.put)
         self._work_until(lambda: self._fleet.settled or self._ending_signal() is not None, READY_SECONDS)
+        self._work_until(self._all_tasks_here, GATHER_SECONDS, pause=0.05 + len(job.nodes) / 500)
         job.start_ms = self._clock.now_ms()
         self._warnings += self._fleet.warnings[:1]
         self._note_absent_nodes()
-        if not self._wants_database:
+        if not self._orders["binary"] and self._keeper.closes_folder:
             self._warnings.append(
                 f"{self._orders['binary_problem']}. The job is recorded in its journals all the same. "
                 "For its report, run 'omnistat-lite doctor --install' where there is a network"
             )
         self._keeper.save()
 
+    def _all_tasks_here(self) -> bool:
+        """In a parallel step, a task that ends at once must not close the recording before the rest begin."""
+        _, tasks = self._scheduler.task_of() or (None, 0)
+        muster = self._keeper.muster
+        return self._requests.qsize() >= tasks and (not muster or muster.count() >= len(self._job.nodes))
+
     def _note_absent_nodes(self) -> None:
         late = "the collector had not started when the application did"
         absent = {
-            n: self._fleet.problems.get(n, late) for n in self._job.nodes if n not in self._fleet.targets
+            n: self._fleet.problems.get(n, late) for n in self._fleet.nodes if n not in self._fleet.targets
         }
         for node, reason in absent.items():
             self._keeper.event(node, metrics.GAP.series(reason=reason), self._job.start_ms + 1)
@@ -199,7 +210,7 @@ class Supervisor:
             binary = self._orders["binary"]
             answer = {
                 "binary": binary,
-                "whole": bool(binary) and len(self._fleet.targets) == len(self._job.nodes),
+                "whole": bool(binary) and len(self._fleet.targets) == len(self._fleet.nodes),
             }
         elif request in ("release", "hang-up") and line in self._runs:
             self._runs.remove(line)
@@ -225,7 +236,14 @@ class Supervisor:
                 answer["warnings"], self._warnings[:] = list(self._warnings), []
             folder = str(self._keeper.folder.path)
             line.send(
-                {**answer, "job": self._job.id, "folder": folder, "over": over, "hurry": self._hurried()}
+                {
+                    **answer,
+                    "job": self._job.id,
+                    "folder": folder,
+                    "over": over,
+                    "closed": over and self._keeper.closes_folder,
+                    "hurry": self._hurried(),
+                }
             )
         else:
             line.close()
@@ -277,12 +295,26 @@ class Supervisor:
                 fleet.end(number)
             if self._work_until(lambda: fleet.gone, seconds):
                 break
+        if not self._hurried():
+            self._note_steps()
         ending = self._ending_signal()
         job.interruption = f"the job got {signal.Signals(ending).name}" if ending else interruption
         job.state = "interrupted" if job.interruption else "finished"
         log.info("the job is %s", job.state)
         self._keeper.finish()
         self._status["folder"] = str(self._keeper.folder.path)
+
+    def _note_steps(self) -> None:
+        now = self._clock.now_ms()
+        by_node: dict[str, dict[str, float]] = {}
+        with contextlib.suppress(OmnistatError):
+            for step in self._scheduler.steps(self._job)[-MAX_TOLD_STEPS:]:
+                labels = {"step": step.id, "name": step.name, "told": "scheduler"}
+                times = {metrics.STEP_START: step.start_ms, metrics.STEP_END: step.end_ms or now}
+                for node in step.nodes:
+                    by_node.setdefault(node, {}).update({m.series(**labels): at for m, at in times.items()})
+        for node, values in by_node.items():
+            self._keeper.events(node, now, values)
 
     def _end_database(self, hurry: bool = False) -> None:
         database, self._database, self._wants_database = self._database, None, False

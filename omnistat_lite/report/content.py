@@ -65,6 +65,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "User": job.user,
         "Scheduler": ("none" if job.scheduler == "local" else job.scheduler)
         + (f", partition {job.partition}" if job.partition else ""),
+        "Also known as": ", ".join(job.aliases[:3]),
         "System": job.system,
     }
     return [(label, value) for label, value in facts.items() if value]

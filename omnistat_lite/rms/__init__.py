@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 from omnistat_lite.errors import UsageError
 from omnistat_lite.rms.base import Scheduler
+from omnistat_lite.rms.flux import Flux
 from omnistat_lite.rms.local import Local
+from omnistat_lite.rms.pbs import Pbs
 from omnistat_lite.rms.slurm import Slurm
 
-SCHEDULERS: tuple[type[Scheduler], ...] = (Slurm, Local)  # the first that is present wins
+SCHEDULERS: tuple[type[Scheduler], ...] = (Flux, Slurm, Pbs, Local)  # the first that is present wins
 
 
 def detect(environ: Mapping[str, str], chosen: str | None = None) -> Scheduler:

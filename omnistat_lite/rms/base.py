@@ -80,6 +80,14 @@ class Scheduler:
         """For a collector: the process that all the job's others on its node descend from, if there is one."""
         return None
 
+    def node_environ(self) -> dict[str, str]:
+        """For a collector: the environment, with the choice of GPUs that the job's processes here get."""
+        return dict(self.environ)
+
+    def node_marks(self, job: Job) -> dict[str, str]:
+        """For a collector: more of `Job.process_marks`, whose values only its own node knows."""
+        return {}
+
     def this_node(self, job: Job) -> str | None:
         """Which of the job's nodes this process is on. None on a login host."""
         return short_hostname() if short_hostname() in job.nodes else None

@@ -78,7 +78,6 @@ class Slurm(Scheduler):
             cgroup="above-step",
             step_variable="SLURM_STEP_ID",
             aliases=slurm_text.aliases(environ),
-            attempt=1 + int(environ.get("SLURM_RESTART_COUNT") or 0),
         )
         if self._step is not None or self._missing_command:
             self._describe_from_here(job)
@@ -104,7 +103,7 @@ class Slurm(Scheduler):
             job.nodes = {
                 name: Allocation() for name in self._expand([self.environ["SLURM_STEP_NODELIST"]])[0]
             }
-            job.shared_by = f"{job.attempt}.{self._step}" if len(job.nodes) > 1 else None
+            job.shared_by = self.scope() if len(job.nodes) > 1 else None
         else:
             job.notes.append(
                 f"There is no {self._missing_command} here, as in a container, so only {node} is monitored."

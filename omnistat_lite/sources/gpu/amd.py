@@ -94,8 +94,6 @@ def _candidates(chips: Sequence[Chip]) -> list[Candidate[Chip]]:
 class _SysfsOnMismatch:
     """A binding can load and still not fit its library, which shows only in the first sample."""
 
-    details_block = False
-
     def __init__(self, device: Device, chip: Chip, context: Context) -> None:
         self.card = device.card
         self._device = device

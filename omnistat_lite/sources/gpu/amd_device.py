@@ -21,8 +21,6 @@ _PCIE_BYTES_PER_UNIT = 1e6 / 8
 
 
 class AmdDevice:
-    details_block = False
-
     def __init__(
         self, binding: Binding, handle: object, card: str, partition: int | None, first_partition: object
     ) -> None:

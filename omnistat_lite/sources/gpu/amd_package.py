@@ -68,8 +68,6 @@ def why_no_power(chip: Chip) -> str:
 class OwnShare:
     """A device less the figures that would be counted twice, or that include another job's use."""
 
-    details_block = False
-
     def __init__(self, device: Device, chip: Chip, whole_package: bool) -> None:
         self.card = device.card
         self._device = device

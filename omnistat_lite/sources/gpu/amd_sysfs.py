@@ -56,8 +56,6 @@ def _names(pci: str, unique_id: int | None) -> tuple[str, ...]:
 
 
 class SysfsDevice:
-    details_block = False
-
     def __init__(self, chip: Chip, folder: Path, card: str, sys: Path) -> None:
         self.card = card
         self._chip = chip

@@ -76,7 +76,6 @@ class GpuProcess(NamedTuple):
 
 class Device(Protocol):
     card: str
-    details_block: bool  # whether `details` waits on the driver, and so needs a thread of its own
 
     def sample(self) -> GpuReading:
         """What is cheap enough for every tick. Raises `Unavailable` if the device does not answer."""

@@ -60,8 +60,6 @@ def pci_address(gpu: object) -> str | None:
 
 
 class NvidiaDevice:
-    details_block = False
-
     def __init__(self, unit: Unit, card: str) -> None:
         self.card = card
         self._unit = unit

@@ -104,7 +104,6 @@ class DetailSource(Source):
 
     def __init__(self, vendor: str, device: Device) -> None:
         self.name = f"{vendor}:{device.card}:details"
-        self.slow = device.details_block
         self._device = device
         self._speller = _Speller(vendor, device.card)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from dataclasses import dataclass
 
 from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, read_small, read_stat, read_strings, uptime
@@ -34,6 +35,8 @@ class Member:
     mapped: int = 0
     peak: int = 0
     recent_cores: float = 0
+    step: str | None = None
+    step_name: str | None = None
 
     @property
     def role(self) -> Role:
@@ -72,7 +75,10 @@ class Census:
                     member.recent_cores = (
                         stat.cpu_seconds - member.stat.cpu_seconds
                     ) / self.seconds_since_last
+                called_exec = (stat.forked, stat.name) != (member.stat.forked, member.stat.name)
                 member.stat = stat
+                if called_exec and member.step is None:
+                    self._find_step(member)
                 self._measure(member)
             else:
                 ended.append(self.members.pop(pid))
@@ -96,7 +102,32 @@ class Census:
                 self.members[parent.pid] = Member(parent, Role.DAEMON)
         cores = stat.cpu_seconds / max(uptime() - stat.started, 0.04)
         self.members[stat.pid] = Member(stat, lineage, recent_cores=cores)
+        self._find_step(self.members[stat.pid])
         self._measure(self.members[stat.pid])
+
+    def _find_step(self, member: Member) -> None:
+        job, parent = self._context.job, self.members.get(member.stat.parent)
+        if not job or not job.step_variable or member.lineage is not Role.JOB:
+            return
+        if parent and parent.role is not Role.DAEMON and parent.step is not None:
+            member.step = parent.step
+            return
+        entries = (entry.partition(b"=") for entry in read_strings(member.stat.pid, "environ", self._proc))
+        environ = {name.decode(errors="replace"): value for name, _, value in entries}
+        title = (
+            read_strings(member.stat.parent, "cmdline", self._proc)
+            if parent and parent.role is Role.DAEMON
+            else []
+        )
+        found = re.match(rb"slurmstepd: \[\d+\.(\d+)", title[0]) if title else None
+        step = environ.get(job.step_variable) or (found[1] if found else b"")
+        # SLURM's numbers near 2**32 stand for the script and its like. Flux may write an f with a hook.
+        if step and not (len(step) == 10 and step.startswith(b"42949672")):
+            member.step = step.decode(errors="replace").replace("\u0192", "f")
+            name = environ.get("SLURM_JOB_NAME", b"").decode(errors="replace")
+            member.step_name = name if name != job.name else None
+            if parent and parent.role is Role.DAEMON:
+                parent.step = member.step
 
     def _lineage(self, stat: Stat) -> Role | None:
         if stat.pid in (os.getpid(), self._context.launcher_pid):
@@ -104,6 +135,8 @@ class Census:
         parent = self.members.get(stat.parent)
         if stat.name == _STEP_DAEMON:
             return None
+        if self._is_flux_itself(stat):
+            return Role.DAEMON
         if parent:
             return Role.TOOL if parent.role is Role.TOOL else Role.JOB
         if stat.pid == self._context.root_pid or self._cgroup.holds(stat.pid):
@@ -111,6 +144,15 @@ class Census:
         if self._marks and self._marks.issubset(read_strings(stat.pid, "environ", self._proc)):
             return Role.JOB
         return Role.JOB if self._is_bare_task(stat) else None
+
+    def _is_flux_itself(self, stat: Stat) -> bool:
+        """The job's broker, and the services and step shells that it starts."""
+        root = self._context.root_pid
+        if stat.pid == root:
+            return stat.name.startswith("flux-broker")
+        if stat.parent != root or root not in self.members or self.members[root].lineage is not Role.DAEMON:
+            return False
+        return any(b"/libexec/flux/" in word for word in read_strings(stat.pid, "cmdline", self._proc)[:2])
 
     def _is_bare_task(self, stat: Stat) -> bool:
         """A task that wiped its environment, as `env -i` does. Its daemon's title still names the job."""

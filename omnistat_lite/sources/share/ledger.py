@@ -35,6 +35,7 @@ class Ledger:
     def __init__(self) -> None:
         self.job: _Totals = _NOTHING
         self.tool_cpu = 0.0
+        self.step_cpu: dict[str, float] = {}
         self._accounts: dict[Member, _Account] = {}
         self._opened = False
 
@@ -60,7 +61,10 @@ class Ledger:
             if role in (Role.TOOL, Role.RUN):
                 self.tool_cpu += own + (growth[0] if role is Role.TOOL else 0)
             if role is not Role.TOOL and self._opened:
-                self.job = _add(self.job, _add(growth, (own if role is Role.JOB else 0, 0, 0)))
+                used = _add(growth, (own if role is Role.JOB else 0, 0, 0))
+                self.job = _add(self.job, used)
+                if member.step is not None:
+                    self.step_cpu[member.step] = self.step_cpu.get(member.step, 0) + used[0]
         self._opened = True
         return unseen_cpu
 

@@ -62,7 +62,12 @@ class Roll:
                 entry.listed = True
                 self._places += 1
             if entry.listed:
-                labels = {"pid": member.stat.pid, "started": member.stat.started, "command": entry.command}
+                labels = {
+                    "pid": member.stat.pid,
+                    "started": member.stat.started,
+                    "command": entry.command,
+                    "step": member.step or "",
+                }
                 reading[metrics.PROCESS_CPU_SECONDS.series(**labels)] = round(entry.cpu_seconds, 3)
                 if entry.peak_bytes:
                     reading[metrics.PROCESS_MEMORY_PEAK.series(**labels)] = entry.peak_bytes

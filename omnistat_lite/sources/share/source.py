@@ -119,7 +119,7 @@ class Processes(Source):
 
     def read(self) -> Reading:
         with self._tracker.lock:
-            return self._tracker.roll.read()
+            return {**self._tracker.roll.read(), **self._tracker.steps.read()}
 
 
 def discover(context: Context) -> list[Source]:

@@ -14,6 +14,7 @@ from omnistat_lite.sources.share.census import Census, Member, Role
 from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.ledger import Ledger
 from omnistat_lite.sources.share.roll import Roll
+from omnistat_lite.sources.share.steps import StepBook
 
 _LONGEST_WAIT = 1.0
 _SHORTEST_WAIT = 0.05
@@ -34,15 +35,17 @@ class Tracker:
         self._closed = False
         self.ledger.post(self.census.members, self.census.take(), 0)
         self._old_peaks = {member: member.peak for member in self.members(Role.JOB)}
+        self.steps = StepBook(context)
         self.roll = Roll(self.members(Role.JOB))
 
-    def look(self) -> None:
+    def look(self, on_exit: bool = False) -> None:
         with self.lock:
             began = time.thread_time()
             ended = self.census.take()
             unseen_cpu = self.ledger.post(self.census.members, ended, self.census.seconds_since_last)
             job = self.members(Role.JOB)
             self.roll.update(job, unseen_cpu)
+            self.steps.update(self.members(Role.JOB, Role.RUN), self.ledger.step_cpu, on_exit)
             peaks = [member.peak for member in job if member.peak > self._old_peaks.get(member, 0)]
             self.peak_bytes = max([self.peak_bytes, *peaks])
             self._looked_at, self._cost = uptime(), time.thread_time() - began
@@ -65,11 +68,9 @@ class Tracker:
                 exits.register(descriptor, select.POLLIN)
             # The slack lets a sample that is about due do the looking.
             wait = self._wait() * 1.1
-            if (
-                exits.poll(1000 * max(self._looked_at + wait - uptime(), 0))
-                or uptime() >= self._looked_at + wait
-            ):
-                self.look()
+            on_exit = bool(exits.poll(1000 * max(self._looked_at + wait - uptime(), 0)))
+            if on_exit or uptime() >= self._looked_at + wait:
+                self.look(on_exit)
                 time.sleep(0.002)
 
     def _wait(self) -> float:
@@ -82,6 +83,9 @@ class Tracker:
         tasks = [
             m for m in self.members(Role.JOB, Role.RUN) if m.stat.parent in daemons and m.stat.state != "Z"
         ]
+        for member in self.members(Role.JOB):
+            if member.stat.parent not in self.census.members:  # as under PBS: no heir shows its totals
+                self._newest_task = max(self._newest_task, member.stat.started)
         for member in self._exits.keys() - set(tasks):
             os.close(self._exits.pop(member))
         for member in tasks[:_MAX_WATCHED]:

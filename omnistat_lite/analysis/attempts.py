@@ -1,0 +1,60 @@
+"""The recordings that one report covers, each with a known end."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from omnistat_lite.analysis.coverage import as_time
+from omnistat_lite.analysis.extent import sample_range
+from omnistat_lite.analysis.summary import AttemptFacts
+from omnistat_lite.job.facts import Job
+from omnistat_lite.store.client import END_OF_TIME_MS, Client
+
+_SILENCE_MS = 45_000  # beyond two intervals; it allows for the largest jobs' flushing
+
+
+@dataclass
+class Attempt:
+    number: int
+    job: Job
+    end_ms: int
+    bounds: tuple[int, int]  # its samples lie from the first of these up to the second
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.job.start_ms, self.end_ms
+
+    def facts(self) -> AttemptFacts:
+        job = self.job
+        seconds = (self.end_ms - job.start_ms) / 1000
+        return AttemptFacts(
+            self.number,
+            as_time(job.start_ms),
+            as_time(self.end_ms),
+            seconds,
+            job.state,
+            job.exit_code,
+            list(job.nodes),
+        )
+
+
+def attempts_of(client: Client, jobs: Sequence[Job]) -> list[Attempt]:
+    edges = [1, *(job.launched_ms for job in jobs[1:]), END_OF_TIME_MS]
+    attempts = []
+    for number, (job, first, beyond) in enumerate(zip(jobs, edges, edges[1:]), 1):
+        if job.end_ms is None:
+            job = _with_end(client, job, None if job is jobs[-1] else beyond)
+        assert job.end_ms is not None
+        attempts.append(Attempt(number, job, job.end_ms, (first, beyond)))
+    return attempts
+
+
+def _with_end(client: Client, job: Job, next_attempt_ms: int | None) -> Job:
+    """A job that recorded no end is running, or was killed together with its monitor."""
+    last = max((sample_range(client, job, next_attempt_ms) or (0, 0))[1], job.start_ms + 1)
+    alive = False if next_attempt_ms else job.supervisor_alive()
+    if alive or (alive is None and time.time() * 1000 - last < _SILENCE_MS + 2000 * job.interval_seconds):
+        return replace(job, end_ms=last)
+    return replace(job, end_ms=last, state="interrupted", interruption="it was killed, or its monitor was")

@@ -1,0 +1,60 @@
+"""The sections on a job's attempts and steps."""
+
+from __future__ import annotations
+
+from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.report.tables import Row, Section, Table
+from omnistat_lite.report.units import moment, show
+
+MOST_ROWS = 10
+
+
+def attempts(summary: Summary) -> Section | None:
+    if len(summary.attempts) < 2:
+        return None
+    headings = [("", word) for word in ("Attempt", "Started", "Duration", "Nodes", "Outcome")]
+    rows = [
+        Row(
+            [
+                str(each.attempt),
+                moment(each.start),
+                show(each.seconds, "seconds"),
+                show(len(each.nodes), "count"),
+                f"exit code {each.exit_code}" if each.exit_code and each.state == "finished" else each.state,
+            ]
+        )
+        for each in summary.attempts[-MOST_ROWS:]
+    ]
+    line = (
+        f"The report adds up all {len(summary.attempts)}, without the time between them. --attempt picks one."
+    )
+    return Section("Attempts", Table(headings, rows), [line])
+
+
+def steps(summary: Summary) -> Section | None:
+    if not summary.steps:
+        return None
+    longest = sorted(
+        sorted(summary.steps, key=lambda step: -step.seconds)[:MOST_ROWS], key=lambda step: step.start
+    )
+    headings = [("", "Step"), ("Started", "after"), ("", "Duration"), ("", "Nodes"), ("CPU", "time")]
+    several = len(summary.attempts) > 1
+    starts = {each.attempt: each.start for each in summary.attempts}
+    rows = [
+        Row(
+            [
+                f"{step.id} {step.name}" + (f" (attempt {step.attempt})" if several else ""),
+                show((step.start - starts.get(step.attempt, summary.job.start)).total_seconds(), "seconds"),
+                show(step.seconds, "seconds"),
+                show(len(step.nodes), "count"),
+                show(step.cpu_seconds, "seconds"),
+            ]
+        )
+        for step in longest
+    ]
+    lines = (
+        [f"The longest of {len(summary.steps):,}; --json has all."]
+        if len(longest) < len(summary.steps)
+        else []
+    )
+    return Section("Steps", Table(headings, rows), lines)
