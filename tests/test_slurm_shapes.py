@@ -55,7 +55,7 @@ def test_each_way_to_ask_for_gpus(slurm, tool, gpus, options, counts):
         sum(gpu["node"] == node for gpu in summary["gpus"]) for node in ("node1", "node2")
     ) == sorted(counts)
     assert all(gpu["utilization_percent"]["mean"] == LOADS[int(gpu["card"])] for gpu in summary["gpus"])
-    # A step that could not see its GPUs would have been the second thing tried.
+    # A step that could not see its GPUs is the last thing tried.
     assert "--gres=none" not in (tool.data / job / "job.log").read_text(), tool.logs()
 
 

@@ -16,15 +16,16 @@ from omnistat_lite.process import set_name
 COMMANDS = ("run", "start", "stop", "report", "query", "serve", "collector", "doctor")
 
 
+def load_command(name: str) -> click.Command | None:
+    return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS else None
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
-        return command
+        return load_command(cmd_name)
 
 
 @click.group(

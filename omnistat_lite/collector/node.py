@@ -18,12 +18,13 @@ from pathlib import Path
 from omnistat_lite import rms
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan
+from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.journal.block import Packer
 from omnistat_lite.journal.outlet import Outlet
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
-from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, Clock, set_name, within
+from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, within
 from omnistat_lite.sources.base import Context
 
 _BUSY = "the node was too busy to sample on time"
@@ -40,7 +41,7 @@ class _NodeCollector:
         plan.job.process_marks.update(self._scheduler.node_marks(plan.job))
         self._uplink = Uplink(self._node)
         logging.getLogger().addHandler(self._uplink)
-        self._clock = Clock()
+        self._clock = job_clock(plan.sent_ms, self._scheduler.carries_input)
         self._beside_launcher = self._node == plan.launcher_node
         environ = self._scheduler.node_environ()
         context = Context(plan.settings, self._node, plan.job, environ, clock=self._clock)

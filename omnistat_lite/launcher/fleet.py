@@ -15,6 +15,7 @@ from typing import Any
 
 from omnistat_lite import metrics
 from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan, parse_message
+from omnistat_lite.collector.timekeeping import SIGNAL_SECONDS
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.journal.block import Block
 from omnistat_lite.launcher.keeper import Keeper
@@ -22,6 +23,7 @@ from omnistat_lite.process import Clock, in_background, our_command
 from omnistat_lite.rms.base import Errand, Launch, Scheduler
 
 _MAX_FAILED_STARTS = 3  # in a row, on one node
+_MAX_TIME_SIGNALS = 2000  # fewer than fill a pipe that nobody reads
 _MAX_LINE_BYTES = 1 << 16
 log = logging.getLogger(__name__)
 
@@ -100,6 +102,16 @@ class Fleet:
             return
         self._runs.append(_Run(launch, process, set(launch.nodes)))
         in_background(self._read, self._runs[-1])
+        in_background(self._tell_time, self._runs[-1])
+
+    def _tell_time(self, run: _Run) -> None:
+        with contextlib.suppress(OSError, ValueError):  # its input is closed
+            for _ in range(_MAX_TIME_SIGNALS):
+                if not run.process.stdin or all(node in self.targets for node in run.launch.nodes):
+                    return
+                run.process.stdin.write(b"%d\n" % self._clock.now_ms())
+                run.process.stdin.flush()
+                time.sleep(SIGNAL_SECONDS)
 
     def _read(self, run: _Run) -> None:
         assert run.process.stdout

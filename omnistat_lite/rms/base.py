@@ -77,7 +77,7 @@ class Scheduler:
         return []
 
     def root_process(self) -> int | None:
-        """For a collector: the process that all the job's others on its node descend from, if there is one."""
+        """For a collector: the process, if any, that all the job's others on its node descend from."""
         return None
 
     def node_environ(self) -> dict[str, str]:

@@ -166,16 +166,17 @@ class Slurm(Scheduler):
                 srun.append(f"--het-group={group}")
             if len(members) < len(self._components[group]):
                 srun.append(f"--nodelist={','.join(members)}")
-            commands = [[*srun, *recipe, *errand.command] for recipe in self._recipes(gpus)]
+            commands = [[*srun, *recipe, *errand.command] for recipe in self._recipes(gpus, len(members))]
             launches.append(Launch(members, commands, {**environ, **errand.variables}))
         return launches
 
-    def _recipes(self, gpus: int) -> list[list[str]]:
+    def _recipes(self, gpus: int, nodes: int) -> list[list[str]]:
         """Ways to get a step that takes nothing from the user's, best first."""
         overlap = ["--overlap", "--mem=0"]
         return [
             *([["--external-launcher"]] if self._has_external_launcher else []),
-            *([[*overlap, f"--gres=gpu:{gpus}"]] if gpus else []),
+            # A job that asked for a total by --gpus may have the first of these refused.
+            *([*overlap, ask] for ask in (f"--gres=gpu:{gpus}", f"--gpus={gpus * nodes}") if gpus),
             [*overlap, "--gres=none"],
         ]
 
