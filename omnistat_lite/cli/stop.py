@@ -7,7 +7,7 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
-from omnistat_lite.errors import tell
+from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.launcher.session import find_session
 
 
@@ -43,3 +43,5 @@ def stop(
         closed = found[0].stop(collectors=collectors or not server, server=server or not collectors)
         if closed["closed"]:
             tell(f"stopped. For the report: omnistat-lite report --data {shlex.quote(closed['folder'])}")
+        if strict and closed.get("partial"):
+            raise OmnistatError("not every node's collector ran to the end, and --strict was given")

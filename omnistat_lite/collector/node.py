@@ -19,6 +19,7 @@ from omnistat_lite import rms
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan
 from omnistat_lite.collector.timekeeping import job_clock
+from omnistat_lite.collector.seat import take_seat
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.journal.block import Packer
@@ -74,6 +75,7 @@ class _NodeCollector:
             warning = f"port {self._plan.settings.port} is taken on {self._node}, so a free one is used"
         app = make_app(self._collector, self._backlog)
         access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256)
+        self._seat = take_seat(self._plan.token_sha256 + self._node)
         self._collector.start()
         server.serve_in_background(app, listener)
         self._flush()
@@ -146,7 +148,7 @@ class _NodeCollector:
 
     def _flush(self) -> None:
         self._flush_at = None
-        if tables := self._collector.recorder.take():
+        for tables in self._collector.recorder.take():
             block = self._packer.pack(self._collector.tags.labels(), tables)
             self._outlet.put(block)
             self._backlog.add(block)

@@ -22,7 +22,7 @@ from omnistat_lite.launcher.keeper import Keeper
 from omnistat_lite.process import Clock, in_background, our_command
 from omnistat_lite.rms.base import Errand, Launch, Scheduler
 
-_MAX_FAILED_STARTS = 3  # in a row, on one node
+_RETRY_SECONDS = (0, 2, 4, 8, 60, 600, 3600)  # by the number of failed starts in a row on a node
 _MAX_TIME_SIGNALS = 2000  # fewer than fill a pipe that nobody reads
 _MAX_LINE_BYTES = 1 << 16
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Fleet:
         self._failed_starts: Counter[str] = Counter()
         self._start_at: dict[str, float] = dict.fromkeys(self.nodes, 0.0)
         self._stopping = False
+        self._finished: set[str] = set()
         self.targets: dict[str, str] = {}  # the address of each collector that is ready
         self.problems: dict[str, str] = {}  # why a node has none
         self.warnings: list[str] = []
@@ -74,6 +75,11 @@ class Fleet:
     @property
     def gone(self) -> bool:
         return not self._runs
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The nodes whose collector has not taken a last sample."""
+        return [node for node in self.nodes if node not in self._finished]
 
     def tend(self) -> None:
         due = [node for node, at in self._start_at.items() if at <= time.monotonic()]
@@ -139,6 +145,7 @@ class Fleet:
         kind = message["kind"]
         if kind == "ready":
             run.any_ready = True
+            self._finished.discard(node)
             log.info("%s: collector %s is ready at %s", node, message["pid"], message["target"])
             self.targets[node] = message["target"]
             self.problems.pop(node, None)
@@ -157,6 +164,7 @@ class Fleet:
             log.warning("%s: %s", node, message["text"])
         elif kind == "stopped" and node in run.nodes:
             run.nodes.remove(node)
+            self._finished.add(node)
             self._lost(node, "it was told to stop")
 
     def _on_end(self, run: _Run) -> None:
@@ -178,8 +186,8 @@ class Fleet:
             self._failed_starts[node] += 1
         log.warning("%s: %s", node, self.problems[node])
         self._keeper.event(node, metrics.GAP.series(reason=self.problems[node]), self._clock.now_ms())
-        if self._failed_starts[node] < _MAX_FAILED_STARTS:
-            self._start_at[node] = time.monotonic() + 2 * self._failed_starts[node]
+        if self._failed_starts[node] < len(_RETRY_SECONDS):
+            self._start_at[node] = time.monotonic() + _RETRY_SECONDS[self._failed_starts[node]]
 
     def stop(self) -> None:
         """Each collector takes its last sample when its input ends."""

@@ -45,6 +45,10 @@ MAX_TOLD_STEPS = 2000
 log = logging.getLogger(__name__)
 
 
+def _some(nodes: list[str]) -> str:
+    return nodes[0] + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
+
+
 class Supervisor:
     """All decisions are made in one loop. Other threads and signals only post work to it."""
 
@@ -172,9 +176,8 @@ class Supervisor:
         for node, reason in absent.items():
             self._keeper.event(node, metrics.GAP.series(reason=reason), self._job.start_ms + 1)
         if absent:
-            node, reason = next(iter(absent.items()))
-            others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
-            self._warnings.append(f"no samples yet from {node}{others}: {reason}")
+            reason = next(iter(absent.values()))
+            self._warnings.append(f"no samples yet from {_some(list(absent))}: {reason}")
 
     def _serve(self) -> None:
         line, message = self._requests.get()
@@ -221,6 +224,7 @@ class Supervisor:
         elif request == "stop":
             if details["collectors"]:
                 self._end_collecting(None)
+                answer = {"partial": bool(self._fleet.unfinished)}
             if details["server"]:
                 self._end_database()
             if not self._collecting and not self._wants_database:
@@ -297,6 +301,10 @@ class Supervisor:
                 break
         if not self._hurried():
             self._note_steps()
+            if fleet.unfinished:
+                self._warnings.append(
+                    f"no last sample from {_some(fleet.unfinished)}. The report lists the gap"
+                )
         ending = self._ending_signal()
         job.interruption = f"the job got {signal.Signals(ending).name}" if ending else interruption
         job.state = "interrupted" if job.interruption else "finished"
