@@ -13,7 +13,7 @@ from support.tool import Tool, reachable_program_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-ON_REQUEST = ("full", "gpu", "flux")
+ON_REQUEST = ("full", "gpu", "flux", "soak")
 
 
 def pytest_addoption(parser):
@@ -26,6 +26,14 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if any(item.get_closest_marker(name) for name in unasked)]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """What a test prints in a parallel run is lost, so its `result` property is shown here."""
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            if result := dict(report.user_properties).get("result"):
+                terminalreporter.write_line(result)
 
 
 def pytest_runtest_setup(item):
