@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.process import is_alive, pid_space
+
+MAX_TEXT_CHARACTERS = 4096
+_TIMES = (0, 2**42)  # up to the year 2109
+_RANGES = {
+    "launched_ms": _TIMES,
+    "start_ms": _TIMES,
+    "end_ms": _TIMES,
+    "interval_seconds": (0.01, 3600),
+    "cores": (0, 2**32),
+    "memory_bytes": (0, 2**64),
+}
 
 
 @dataclass
@@ -78,10 +90,49 @@ class Job:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:
-        """Keys that a later release added are passed over."""
+        """Keys that a later release added are passed over. It may be a stranger's, so all is checked."""
+        values = _checked(cls, data)
+        nodes = {node: Allocation(**_checked(Allocation, held)) for node, held in values["nodes"].items()}
+        return cls(**{**values, "nodes": nodes})
 
-        def known(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in values.items() if key in kind.__dataclass_fields__}
 
-        nodes = {node: Allocation(**known(Allocation, held)) for node, held in data["nodes"].items()}
-        return cls(**{**known(cls, data), "nodes": nodes})
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= 2**64  # which NaN is not
+
+
+def _are_texts(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+# By the annotation's own text, since Python 3.9 cannot evaluate `int | None`.
+_FITS: dict[str, Callable[[Any], bool]] = {
+    "str": lambda value: isinstance(value, str),
+    "bool": lambda value: isinstance(value, bool),
+    "int": lambda value: isinstance(value, int) and _is_number(value),
+    "float": _is_number,
+    "list[str]": lambda value: isinstance(value, list) and _are_texts(value),
+    "dict[str, str]": lambda value: isinstance(value, dict) and _are_texts(value.values()),
+    "dict[str, Allocation]": lambda value: (
+        isinstance(value, dict) and all(isinstance(held, dict) for held in value.values())
+    ),
+    "tuple[str, int, float]": lambda value: (
+        isinstance(value, (list, tuple))
+        and len(value) == 3
+        and all(_FITS[kind](part) for kind, part in zip(("str", "int", "float"), value))
+    ),
+}
+
+
+def _checked(record: type[Job | Allocation], data: dict[str, Any]) -> dict[str, Any]:
+    values = {}
+    for each in fields(record):
+        if each.name not in data:
+            continue
+        value, (kind, optional, _) = data[each.name], str(each.type).partition(" | None")
+        if value is not None or not optional:
+            if kind in _FITS and not _FITS[kind](value):
+                raise ValueError(f"{each.name} is not a usable {kind}")
+            if (limits := _RANGES.get(each.name)) and not limits[0] <= value <= limits[1]:
+                raise ValueError(f"{each.name} is not between {limits[0]} and {limits[1]}")
+        values[each.name] = value[:MAX_TEXT_CHARACTERS] if isinstance(value, str) else value
+    return values
