@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ _FLAGS = (
 )
 _START_SECONDS = 30.0
 _PORT_TRIES = 3
+_LISTENING = "0A"
 
 
 class Server:
@@ -41,11 +43,14 @@ class Server:
         environ = {
             "VM_httpAuth_username": USERNAME,
             "VM_httpAuth_password": password,
+            # Old versions leave these pages outside the password. One that lacks a key passes it over.
+            **{f"VM_{page}AuthKey": password for page in ("metrics", "pprof", "flags")},
             "GOMAXPROCS": str(threads),
         }
         environ.update({name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PATH") if name in os.environ})
         for _ in range(_PORT_TRIES):
-            address = f"127.0.0.1:{_free_port()}"
+            port = _free_port()
+            address = f"127.0.0.1:{port}"
             try:
                 self._process = subprocess.Popen(
                     [binary, f"-storageDataPath={storage}", f"-httpListenAddr={address}", *_FLAGS, *flags],
@@ -60,14 +65,14 @@ class Server:
             except OSError as error:
                 raise OmnistatError(f"cannot run VictoriaMetrics ({describe(error)})") from None
             self.client = Client(f"http://{address}", password)
-            if self._await_ready():
+            if self._await_ready(port):
                 return
         raise OmnistatError(f"{binary} ended at once, with status {self._process.returncode}")
 
-    def _await_ready(self) -> bool:
+    def _await_ready(self, port: int) -> bool:
         deadline = time.monotonic() + _START_SECONDS
         while self.running():
-            if self.client.answers():
+            if _listeners(port) == {os.geteuid()} and self.client.answers():
                 return True
             if time.monotonic() > deadline:
                 self.kill()
@@ -90,6 +95,14 @@ class Server:
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
+
+
+def _listeners(port: int) -> set[int]:
+    """Their uids. The port shows in ps before it is bound, and whoever took it first would get our data."""
+    local = f"{int.from_bytes(socket.inet_aton('127.0.0.1'), sys.byteorder):08X}:{port:04X}"
+    with open("/proc/net/tcp") as table:
+        rows = [row.split() for row in table if local in row]
+    return {int(row[7]) for row in rows if row[1] == local and row[3] == _LISTENING}
 
 
 def _free_port() -> int:
