@@ -13,6 +13,7 @@ import time
 from dataclasses import asdict, replace
 
 from omnistat_lite.collector.sampler import Sink, Tick
+from omnistat_lite.errors import describe
 from omnistat_lite.process import in_background, our_command, tied_to_us
 from omnistat_lite.sources.base import Context
 
@@ -42,11 +43,28 @@ class VendorProcess:
         self._answered = threading.Event()
         self._pause = 0.5
         self._restart_at: float | None = None
+        # The child notes here which devices it is reading, so that a crash is laid at the right door.
+        self._trail = os.memfd_create("omnistat-trail")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready, self._dead = False, True
         self._start()
 
     def _start(self) -> None:
-        # The child notes here which device it is reading, so that a crash is laid at the right door.
-        self._trail = os.memfd_create("omnistat-trail")
+        self._restart_at = None
+        try:
+            self._spawn()
+        except (OSError, subprocess.SubprocessError) as error:  # the job may have used up its processes
+            self._sink.fail(
+                self._name, f"cannot start a process for the vendor's library ({describe(error)})"
+            )
+            self._restart_later()
+
+    def _restart_later(self) -> None:
+        self._restart_at = time.monotonic() + self._pause
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _spawn(self) -> None:
+        os.ftruncate(self._trail, 0)
         self._process = subprocess.Popen(
             our_command("collector.vendor_child"),
             stdin=subprocess.PIPE,
@@ -94,7 +112,7 @@ class VendorProcess:
 
     def sample(self, tick: Tick) -> None:
         now = time.monotonic()
-        if self._dead:
+        if self._dead or not self._process:
             self._recover(now)
         elif self._unanswered_since and now - self._unanswered_since > SILENCE_SECONDS:
             self._sink.fail(self._name, f"the vendor's library did not answer for {SILENCE_SECONDS:g} s")
@@ -107,29 +125,37 @@ class VendorProcess:
                 self._send([*tick, now])
 
     def _recover(self, now: float) -> None:
-        if self._restart_at is None:
-            status = self._process.poll()
-            if not status:  # it found nothing to read, or is not quite gone yet
-                return
-            culprit = os.pread(self._trail, 64, 0).decode().strip() or self._name
-            self._crashes[culprit] = self._crashes.get(culprit, 0) + 1
-            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            self._sink.fail(culprit, f"the process that reads the vendor's library ended with {cause}")
-            self._release()
-            self._restart_at = now + (self._pause if culprit == self._name else 0)
-            self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
-        if now >= self._restart_at:
-            self._restart_at = None
+        if self._restart_at is None and (culprit := self._note_crash()):
+            with contextlib.suppress(OSError):
+                self._input.close()
+            if culprit == self._name:
+                self._restart_later()
+            else:
+                self._restart_at = now
+        if self._restart_at is not None and now >= self._restart_at:
             self._start()
 
-    def _release(self) -> None:
-        with contextlib.suppress(OSError):
-            self._input.close()
-        os.close(self._trail)
+    def _note_crash(self) -> str | None:
+        """The source to blame. None if the child found nothing to read, or is not quite gone yet."""
+        status = self._process.poll() if self._process else None
+        if not status:
+            return None
+        under_way = os.pread(self._trail, 1 << 20, 0).decode().split("\n")
+        culprit = max(under_way).partition(" ")[2] or self._name  # the read that began last
+        self._crashes[culprit] = self._crashes.get(culprit, 0) + 1
+        cause = {-each.value: each.name for each in signal.Signals}.get(status, f"exit status {status}")
+        self._sink.fail(culprit, f"the process that reads the vendor's library ended with {cause}")
+        return culprit
 
     def close(self) -> None:
         if not self._ready and not self._dead:
             self._sink.fail(self._name, "the vendor's library had not finished starting when the job ended")
+        if not self._process:
+            return
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._dead and self._restart_at is None:  # at the last sample, with no tick left to notice
+                self._process.wait(0.2)
+                self._note_crash()
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver, where no signal reaches
             self._process.wait(1)

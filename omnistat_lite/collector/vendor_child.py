@@ -19,6 +19,8 @@ from omnistat_lite.job.facts import Job
 from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name
 from omnistat_lite.sources.base import Context, Reading, Source
 
+_TRAIL_LINE_BYTES = 128
+
 
 class _Answers:
     """Collects what the sources say, and sends it to the parent once a tick."""
@@ -54,18 +56,24 @@ class _Answers:
 
 
 class _Trailed(Source):
-    def __init__(self, source: Source, trail: int) -> None:
+    """Each has a line of its own in the trail, since one that hangs or is slow is read beside the others."""
+
+    def __init__(self, source: Source, trail: int, line: int) -> None:
         self.name, self.period, self.slow = source.name, source.period, source.slow
         self._source = source
         self._trail = trail
-        self._mark = source.name.encode().ljust(64)
+        self._offset = line * _TRAIL_LINE_BYTES
+        self._mark("")
 
     def read(self) -> Reading:
-        os.pwrite(self._trail, self._mark, 0)
+        self._mark(f"{time.monotonic_ns():020} {self.name}")
         try:
             return self._source.read()
         finally:
-            os.pwrite(self._trail, b" " * 64, 0)
+            self._mark("")
+
+    def _mark(self, text: str) -> None:
+        os.pwrite(self._trail, text.encode().ljust(_TRAIL_LINE_BYTES, b"\n"), self._offset)
 
 
 def main() -> None:
@@ -81,9 +89,10 @@ def main() -> None:
     settings = Settings(**orders["settings"])
     context = Context(settings, orders["node"], job, dict(os.environ), proc, sysfs, dev, note=answers.note)
     found = discover([(orders["name"], importlib.import_module(orders["module"]).discover)], context)
-    sources: list[Source] = [
-        _Trailed(each, orders["trail"]) for each in found if each.name not in orders["left_out"]
-    ]
+    # A device's further sources, such as amd:1:details, go with it: each crash costs the others a restart.
+    left_out = tuple(f"{name}:" for name in orders["left_out"] if name != orders["name"])
+    kept = [each for each in found if not f"{each.name}:".startswith(left_out)]
+    sources: list[Source] = [_Trailed(each, orders["trail"], line) for line, each in enumerate(kept)]
     answers.send(0)
     if sources:
         sampler = Sampler(sources, answers, orders["interval"])
