@@ -130,7 +130,8 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     port = database["url"].rpartition(":")[2]
     pages = [f"GET /{page}" for page in (*SERVERS_OWN.split(), "debug/pprof/cmdline")]
     answers = fetched_by_stranger(tool, port, READING + WRITING + pages)
-    assert {route for route, (status, _) in answers.items() if status != 401} <= {"GET /flags"}
+    assert statuses(answers) == {401}
+    answers |= fetched_by_stranger(tool, port, ["GET /health"])
     assert tool.job_folder.name not in str(answers)
 
     assert subprocess.check_output(as_stranger(tool, ASK_SUPERVISOR, control_name(tool)), cwd="/") == b""
@@ -242,7 +243,7 @@ def test_a_strangers_folder_runs_nothing_and_breaks_nothing(tool):
     record |= {"supervisor": [record["supervisor"][0], 2**63, 1], "exit_code": -(2**63), "end_ms": 2**42}
     facts.write_text(json.dumps(record))
     write_tar(tool.job_folder / "victoria.tar", "up", tarfile.SYMTYPE, str(tool.folder))
-    assert tool.report("--pdf", "report.pdf")["coverage"]["stored_samples"] > 2
+    assert tool.report()["coverage"]["stored_samples"] > 2
     assert not {"ran", "escaped"}.intersection(os.listdir(tool.folder))
     facts.write_text(json.dumps(record | {"interval_seconds": 0}))
     assert "interval_seconds is not between" in tool("report", status=1).stderr
