@@ -14,7 +14,7 @@ from omnistat_lite.errors import OmnistatError, UsageError
 
 USERNAME = "omnistat"
 _TIMEOUT = (5, 330)  # to connect, and for a query that the server itself ends after five minutes
-END_OF_TIME_MS = 2**42
+END_OF_TIME_MS = 4 * 10**12  # newer versions take any time past 2**32 seconds for milliseconds
 
 
 class Samples(NamedTuple):
