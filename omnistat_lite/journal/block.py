@@ -16,6 +16,8 @@ MAGIC = b"\x89OLJ"
 MAX_PAYLOAD_BYTES = 16 << 20  # packed or unpacked
 HEADER = struct.Struct("<4sIBQqI")  # magic, CRC-32 of all that follows, format, writer, stamp, length
 _CHECKED_FROM = 8
+# What decoding raises for a block whose checksum holds, but that no release wrote
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error, zlib.error)
 
 
 @dataclass

@@ -10,18 +10,20 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, printable
 from omnistat_lite.job.facts import Job
-from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.job.folder import JobFolder, replacing
 from omnistat_lite.journal.block import Block, Packer, Table
 from omnistat_lite.journal.outlet import Outlet
-from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
+from omnistat_lite.journal.segment import SegmentWriter, list_segments, new_writer_id
 from omnistat_lite.launcher.muster import Muster
 from omnistat_lite.process import in_background, within
 from omnistat_lite.store.scratch import temporary_folders
+from omnistat_lite.store.spare import SPARE_PREFIX
 
 PATIENCE_SECONDS = 5.0
 _MAX_LOG_LINES = 50_000
@@ -68,7 +70,8 @@ class Keeper:
         self._warn = warn
         self._log = _Log()
         logging.basicConfig(level=logging.INFO, handlers=[self._log])
-        self._spare: JobFolder | None = None
+        self._spares: list[JobFolder] = []
+        self._untried = temporary_folders()
         self._spare_segment: SegmentWriter | None = None
         self._spare_lock = threading.Lock()
         try:
@@ -89,7 +92,11 @@ class Keeper:
     def _claim(self, data: Path) -> JobFolder:
         for folder in JobFolder.candidates(data, self._job):
             if folder.create():
-                folder.save(self._job, self._settings)
+                try:
+                    folder.save(self._job, self._settings)
+                except OSError:
+                    shutil.rmtree(folder.path, ignore_errors=True)
+                    raise
                 return folder
             if self._job.shared_by and self._join(folder):
                 self.closes_folder = False
@@ -114,23 +121,37 @@ class Keeper:
         self.muster = muster
 
     def _claim_spare(self) -> JobFolder:
-        for parent in temporary_folders():
+        """Each call takes the next temporary disk."""
+        while self._untried:
             with contextlib.suppress(OSError):
-                return self._claim(Path(tempfile.mkdtemp(prefix="omnistat-data-", dir=parent)))
+                return within(PATIENCE_SECONDS, partial(self._claim_in, self._untried.pop(0)))
         raise OmnistatError(
             "neither the data folder nor a temporary one can be written. Name another with --data"
         )
 
+    def _claim_in(self, parent: str) -> JobFolder:
+        data = Path(tempfile.mkdtemp(prefix=SPARE_PREFIX, dir=parent))
+        try:
+            return self._claim(data)
+        except OSError:
+            shutil.rmtree(data, ignore_errors=True)
+            raise
+
     def _spill(self, block: Block) -> None:
-        with self._spare_lock, contextlib.suppress(OSError, OmnistatError):
-            if not self._spare_segment:
-                self._spare = self._claim_spare()
-                self._spare_segment = SegmentWriter(self._spare.journal, "spare", new_writer_id())
-            self._spare_segment.append(block)
+        with self._spare_lock, contextlib.suppress(OmnistatError):
+            while True:
+                if self._spare_segment:
+                    with contextlib.suppress(OSError):
+                        self._spare_segment.append(block)
+                        return
+                spare = self._claim_spare()
+                logging.warning("what the data folder does not take goes to %s", spare.path)
+                self._spares.append(spare)
+                self._spare_segment = SegmentWriter(spare.journal, "spare", new_writer_id())
 
     @property
     def journals(self) -> list[Path]:
-        return [folder.journal for folder in (self.folder, self._spare) if folder]
+        return [folder.journal for folder in (self.folder, *self._spares)]
 
     def event(self, node: str, series: str, time_ms: int, value: float = 1) -> None:
         self.events(node, time_ms, {series: value})
@@ -154,20 +175,29 @@ class Keeper:
         if self.muster:
             with contextlib.suppress(OSError, OmnistatError):
                 self.closes_folder = within(PATIENCE_SECONDS, self._leave)
-        home, spare = self.folder, self._spare
-        if self.save() and (not spare or _copy_journal(spare, home)):
-            if spare:
-                shutil.rmtree(spare.path.parent, ignore_errors=True)
-        else:
-            with contextlib.suppress(OmnistatError):
-                self.folder = spare or self._claim_spare()
-                whole = _copy_journal(home, self.folder)
-                self.save()
-                self._warn(
-                    f"{home.path} is full or stalled, so the job's data is in {self.folder.path} on this node"
-                    + ("" if whole else f", less what is already in {home.journal}")
-                )
-        self._spare = None
+        home = self.folder
+        if self.save() and self._gather_spares():
+            return
+        try:
+            self.folder = self._spares.pop() if self._spares else self._claim_spare()
+        except OmnistatError:
+            self._warn(f"{home.path} is full or stalled, and so is every temporary folder: data may be lost")
+            return
+        left = [] if _copy_journal(home, self.folder) else [home]
+        self._gather_spares()
+        self.save()
+        self._warn(
+            f"{home.path} is full or stalled, so the job's data is in {self.folder.path} on this node"
+            + "".join(f", less what is already in {each.journal}" for each in (*left, *self._spares))
+        )
+
+    def _gather_spares(self) -> bool:
+        for spare in list(self._spares):
+            if not _copy_journal(spare, self.folder):
+                return False
+            self._spares.remove(spare)
+            shutil.rmtree(spare.path.parent, ignore_errors=True)
+        return True
 
     def _leave(self) -> bool:
         first = self.folder.load()
@@ -179,8 +209,13 @@ class Keeper:
 
 
 def _copy_journal(source: JobFolder, target: JobFolder) -> bool:
+    def copy() -> None:
+        for segment in list_segments(source.journal):
+            with replacing(target.journal / segment.name) as draft:  # half a copy must never count as one
+                shutil.copyfile(segment, draft)
+
     try:
-        within(PATIENCE_SECONDS, lambda: shutil.copytree(source.journal, target.journal, dirs_exist_ok=True))
+        within(PATIENCE_SECONDS, copy)
     except OSError:
         return False
     return True

@@ -36,6 +36,9 @@ def _contents(storage: Path) -> dict[str, int | None]:
 def pack(storage: Path, target: Path) -> None:
     contents = _contents(storage)
     manifest = json.dumps({"format": FORMAT, "contents": contents}).encode()
+    # What killed writers left. A living one that loses its draft fails, and this one takes its place.
+    for draft in target.parent.glob(f".{target.name}.*"):
+        draft.unlink(missing_ok=True)
     # Whole files for hard links, and no extended headers, which would double the size of a small index.
     with (
         replacing(target) as draft,

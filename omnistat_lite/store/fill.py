@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import bisect
-import struct
+import contextlib
 import time
-import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +12,12 @@ from pathlib import Path
 
 from omnistat_lite import metrics
 from omnistat_lite.errors import OmnistatError, describe
-from omnistat_lite.journal.block import Block
+from omnistat_lite.journal.block import MALFORMED, Block, Table
 from omnistat_lite.journal.segment import list_segments, read_segment
 from omnistat_lite.store.client import Client
 
 DAMAGED = "a block of the journal is damaged"
+_NOTE_WRITER = 1 << 63  # a bit that no real writer's id has
 _REQUEST_CHARACTERS = 4 << 20
 _VISIBLE_SECONDS = 20.0
 
@@ -52,9 +52,8 @@ def fill(
     missing = size = 0
     for done, segment in enumerate(segments, 1):
         for block, text in _missing(segment, receipts):
-            if block:
-                missing += 1
-                newest[block.writer] = block.stamp
+            missing += 1
+            newest[block.writer] = block.stamp
             texts.append(text)
             size += len(text)
             if size > _REQUEST_CHARACTERS:
@@ -72,28 +71,38 @@ def fill(
     return missing
 
 
-def _missing(segment: Path, receipts: _Receipts) -> Iterator[tuple[Block | None, str]]:
-    """Each missing block with its text. Damage becomes an event, so that the gap has its reason."""
-    previous: Block | None = None
-    damaged = False
+def _missing(segment: Path, receipts: _Receipts) -> Iterator[tuple[Block, str]]:
     try:
-        for block in read_segment(segment):
-            try:
-                if block and damaged:  # at the very end it is only a write that was cut short
-                    event = metrics.GAP.series(**block.unpack()[0], reason=DAMAGED)
-                    yield (
-                        None,
-                        f"{event} 1 {previous.stamp + 1 if previous else block.unpack()[1][0].times[0]}\n",
-                    )
-                if block and not receipts.cover(block.writer, block.stamp):
+        for block in _with_damage_noted(segment):
+            if not receipts.cover(block.writer, block.stamp):
+                with contextlib.suppress(*MALFORMED):
                     yield block, block.exposition()
-            except (ValueError, LookupError, TypeError, AttributeError, struct.error, zlib.error):
-                block = None  # its checksum holds, but no release wrote it
-            previous, damaged = block or previous, block is None
     except OSError as error:
         raise OmnistatError(
             f"cannot read the journal ({describe(error)}). Ask its owner for access."
         ) from None
+
+
+def _with_damage_noted(segment: Path) -> Iterator[Block]:
+    """Damage becomes a block with one event, so that the gap has its reason."""
+    previous: Block | None = None
+    damaged = False
+    for block in read_segment(segment):
+        if block:
+            if damaged:
+                yield from _damage_note(previous or block, after=previous is not None)
+            yield block
+        previous, damaged = block or previous, block is None
+    if damaged and previous:
+        yield from _damage_note(previous, after=True)
+
+
+def _damage_note(neighbour: Block, after: bool) -> Iterator[Block]:
+    with contextlib.suppress(*MALFORMED):
+        labels, tables = neighbour.unpack()
+        time_ms = neighbour.stamp + 1 if after else min(table.times[0] for table in tables)
+        event = Table((metrics.GAP.series(reason=DAMAGED),), [time_ms], [1])
+        yield Block.pack(neighbour.writer | _NOTE_WRITER, time_ms, labels, [event])
 
 
 def _await_visible(client: Client, newest: dict[int, int]) -> None:

@@ -15,6 +15,7 @@ from omnistat_lite.store.client import Client
 from omnistat_lite.store.fill import Progress, fill
 from omnistat_lite.store.scratch import make_scratch
 from omnistat_lite.store.server import Server
+from omnistat_lite.store.spare import journals_of
 
 _FLAGS = ("-memory.allowedBytes=1GB", "-loggerLevel=ERROR")
 
@@ -27,25 +28,27 @@ def private_server(
     newest = recordings[-1]
     scratch = make_scratch()
     storage = scratch / "storage"
+    journals = [journal for each in recordings for journal in journals_of(each)]
     server = None
+    may_replace = len(recordings) == 1 and newest.job.end_ms is not None
     try:
         if archive.unpack(newest.folder.index, storage):
             try:
                 server = _start(binary, storage)
-                missing = fill(server.client, [each.folder.journal for each in recordings], progress=progress)
+                missing = fill(server.client, journals, progress=progress)
             except OmnistatError:  # a later VictoriaMetrics wrote it
                 if server:
                     server.kill()
-                server = None
+                server, may_replace = None, False  # it may hold blocks that the journals have lost
                 shutil.rmtree(storage)
         if not server:
             server = _start(binary, storage)
-            missing = fill(server.client, [each.folder.journal for each in recordings], progress=progress)
+            missing = fill(server.client, journals, progress=progress)
         yield server.client
         # Spare the next reader the import. The journals are the record, so failing at this loses nothing.
         with contextlib.suppress(OSError):
             ours = newest.folder.path.stat().st_uid == os.geteuid()
-            if missing and ours and len(recordings) == 1 and newest.job.end_ms and server.stop(10):
+            if missing and ours and may_replace and server.stop(10):
                 archive.pack(storage, newest.folder.index)
     finally:
         if server:

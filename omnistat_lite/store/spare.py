@@ -1,0 +1,30 @@
+"""Spare data folders on this node's temporary disks, for what a job's own folder does not take."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import JobFolder, Recording, find_recordings
+from omnistat_lite.store.scratch import temporary_folders
+
+SPARE_PREFIX = "omnistat-data-"
+
+
+def journals_of(recording: Recording) -> list[Path]:
+    """A job that never closed its folder may have left part of its record in a spare one."""
+    spares = () if recording.job.end_ms else _spares(recording.job)
+    return list(dict.fromkeys(folder.journal for folder in (recording.folder, *spares)))
+
+
+def _spares(job: Job) -> Iterator[JobFolder]:
+    for parent in temporary_folders():
+        for data in Path(parent).glob(f"{SPARE_PREFIX}*"):
+            with contextlib.suppress(OSError, OmnistatError):
+                if data.lstat().st_uid == os.geteuid():  # anyone may write here
+                    found = find_recordings(data, {job.id})
+                    yield from (each.folder for each in found if each.job.launched_ms == job.launched_ms)
