@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -11,9 +12,17 @@ from omnistat_lite.errors import printable, tell
 
 @click.command()
 @click.option("--install", is_flag=True, help="Fetch VictoriaMetrics into your cache, if it is not found.")
+@click.option(
+    "--job",
+    "job_id",
+    metavar="[ID]",
+    is_flag=False,
+    flag_value="",
+    help="Explain what went wrong in that job instead; without ID, in the newest.",
+)
 @options.data
 @options.config
-def doctor(install: bool, data: str | None, config: str | None) -> None:
+def doctor(install: bool, job_id: str | None, data: str | None, config: str | None) -> None:
     """Say what works on this machine, what does not, and the fix.
 
     \b
@@ -21,14 +30,21 @@ def doctor(install: bool, data: str | None, config: str | None) -> None:
       omnistat-lite doctor --install
     """
     from omnistat_lite.launcher.checkup import Verdict, check_machine
+    from omnistat_lite.launcher.postmortem import explain_job
     from omnistat_lite.store.binary import find_binary
     from omnistat_lite.store.install import install_binary
 
+    if install and job_id is not None:
+        raise click.UsageError("give --install or --job, not both")
     settings = options.settings(config, data or ("." if install else None))
     if install and not find_binary(settings, os.environ):
         install_binary(os.environ, tell)
+    if job_id is None:
+        checks = check_machine(settings, with_data_folder=not install)
+    else:
+        checks = explain_job(Path(settings.victoria_datadir), job_id)
     failed = False
-    for check in check_machine(settings, with_data_folder=not install):
+    for check in checks:
         print(f"{check.verdict.value:5} {check.subject:16} {printable(check.finding)}", flush=True)
         failed |= check.verdict is Verdict.FAILED
-    sys.exit(1 if failed else 0)
+    sys.exit(1 if failed and job_id is None else 0)

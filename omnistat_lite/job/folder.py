@@ -89,7 +89,7 @@ class JobFolder:
 
     def load(self) -> Job:
         try:
-            if not self.facts.is_file() or self.facts.stat().st_size > MAX_FACTS_BYTES:
+            if self.facts.stat().st_size > MAX_FACTS_BYTES or not self.facts.is_file():
                 raise ValueError(f"not a file of at most {MAX_FACTS_BYTES >> 20} MiB")
             record = json.loads(self.facts.read_bytes())
             if record["format"] > FORMAT:
@@ -97,7 +97,8 @@ class JobFolder:
             return Job.from_json(record)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise OmnistatError(
-                f"cannot read {self.facts} ({describe(error)}). Restore it from a copy of the folder."
+                f"cannot read {self.facts} ({describe(error)}). Restore it from a copy of the folder; "
+                "'omnistat-lite doctor --job' shows what the rest holds."
             ) from None
 
 
@@ -128,16 +129,18 @@ def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
     return found
 
 
-def _folders(data: Path, pattern: str) -> list[JobFolder]:
-    if os.path.exists(JobFolder(data).facts):
+def list_folders(data: Path, pattern: str = "*") -> list[JobFolder]:
+    """Those that have lost their job.json too."""
+    if os.path.exists(JobFolder(data).facts) or any(data.glob("journal/*.journal")):
         return [JobFolder(data)]
-    return [JobFolder(path.parent) for path in data.glob(f"{pattern}/job.json")]
+    folders = [JobFolder(path) for path in sorted(data.glob(pattern))]
+    return [each for each in folders if os.path.exists(each.facts) or os.path.isdir(each.journal)]
 
 
 def _recordings(data: Path, pattern: str) -> list[Recording]:
     """Oldest first. One damaged folder does not hide the others."""
     found, errors = [], []
-    for folder in _folders(data, pattern):
+    for folder in list_folders(data, pattern):
         try:
             found.append(Recording(folder, folder.load()))
         except OmnistatError as error:
