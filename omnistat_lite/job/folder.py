@@ -14,7 +14,7 @@ from pathlib import Path
 
 from omnistat_lite import __version__
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.errors import OmnistatError, describe, warn
 from omnistat_lite.job.facts import Job
 
 FORMAT = 1
@@ -120,7 +120,7 @@ def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
         each for text in wanted for each in _recordings(data, f"{_folder_name(text)}*") if each.job.id == text
     ]
     if not found:
-        everything = _recordings(data, "*")
+        everything = _recordings(data, "*", warn_of_damage=not wanted)
         named = [each for each in everything if not wanted or wanted.intersection(each.job.aliases)]
         found = [each for each in named if each.job.id == named[-1].job.id]
         found = found or [each for each in everything if each.folder.path.name in wanted]
@@ -137,7 +137,7 @@ def list_folders(data: Path, pattern: str = "*") -> list[JobFolder]:
     return [each for each in folders if os.path.exists(each.facts) or os.path.isdir(each.journal)]
 
 
-def _recordings(data: Path, pattern: str) -> list[Recording]:
+def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[Recording]:
     """Oldest first. One damaged folder does not hide the others."""
     found, errors = [], []
     for folder in list_folders(data, pattern):
@@ -147,6 +147,8 @@ def _recordings(data: Path, pattern: str) -> list[Recording]:
             errors.append(error)
     if errors and not found:
         raise errors[0]
+    if errors and warn_of_damage:
+        warn(f"a job that may be newer is passed over: {errors[-1]}")
     return sorted(found, key=lambda each: each.job.start_ms)
 
 
