@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.faults import INTERVAL_MS, NODES, SCRIPTS, Victim, now_ms, send
-from support.record import span_of
+from support.record import journal_samples, span_of
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.root
@@ -14,7 +14,8 @@ full = pytest.mark.full
 
 
 def pause_at_random(seed):
-    time.sleep(random.Random(seed).uniform(0.5, 2.5))
+    """Anywhere in the cycle of flushes, and late enough for a whole tick to have passed."""
+    time.sleep(random.Random(seed).uniform(1.1, 2.6))
 
 
 def assert_nothing_lost(victim, summary):
@@ -48,6 +49,17 @@ def test_a_cancelled_job_keeps_every_sample_and_frees_its_nodes(slurm, tool, for
     assert_never_killed_by_slurm(victim)
     assert "interrupted" in tool("report").stdout
     assert not (tool.job_folder / "report.pdf").exists()
+
+
+@full
+def test_a_cancel_that_also_reaches_our_detached_processes_keeps_every_sample(slurm, tool):
+    """As where SLURM tracks a job by its cgroup. A TERM makes srun kill its step at once."""
+    victim = Victim(slurm, tool, SCRIPTS["run"])
+    pause_at_random("cgroup")
+    detached = [tool.pid_of("omnistat-watch"), tool.pid_of("victoria-metric"), *victim.sruns()]
+    victim.cancel()
+    send(detached, signal.SIGTERM)
+    assert_whole_until_the_end(victim, victim.wait("CANCELLED"))
 
 
 @full
@@ -118,6 +130,10 @@ def test_what_is_killed_comes_back_and_a_node_never_has_two_collectors(slurm, to
         wait_for(lambda old=old: not old & set(tool.processes("omnistat-node")), "the old collectors to go")
         victim.await_samples()
         assert [len(victim.collectors(node)) for node in NODES] == [1, 1]
+    for node in NODES:  # without srun's child nobody killed them, so it was their successors that ended them
+        assert any(
+            at == node and "collector_stopped" in name for at, name, *_ in journal_samples(tool.job_folder)
+        )
     assert tool.pid_of("victoria-metric") != database
     victim.finish()
     summary = victim.wait()
@@ -204,3 +220,26 @@ def test_stop_gives_up_on_a_collector_that_hangs(slurm, tool, flag, state):
     assert "no last sample from node2" in slurm.output(victim.job)
     assert victim.ticks("node2")[1][-1] <= frozen_ms
     assert_only_node2_is_missing(victim, summary)
+
+
+@full
+def test_a_healthy_node_comes_back_when_a_hung_slurmd_aborts_the_step(slurm, tool):
+    daemon = int((slurm.cluster.folder / "state/node2.pid").read_text())
+    script = f"touch waiting; until [ -e frozen ]; do sleep 0.1; done\n{SCRIPTS['start']}"
+
+    def freeze():
+        wait_for((tool.folder / "waiting").exists, "the script", 60)
+        send([daemon], signal.SIGSTOP)
+        (tool.folder / "frozen").touch()
+
+    try:
+        victim = Victim(slurm, tool, script, on_submit=freeze)
+        blame = "node2: the collector did not start: srun: error: Task launch"
+        wait_for(lambda: blame in (tool.job_folder / "job.log").read_text(), "srun to give up", 60)
+        victim.await_samples(["node1"])
+        victim.finish()
+        wait_for(lambda: not victim.ours(), "our processes to end", 60)
+    finally:
+        send([daemon], signal.SIGCONT)
+    assert_nothing_lost(victim, victim.wait())
+    assert "status 7" in slurm.output(victim.job)

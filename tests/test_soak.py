@@ -9,6 +9,7 @@ import pytest
 from support.cluster import Jobs
 from support.faults import NODES, SCRIPTS, Victim
 from support.tool import Tool
+from support.waiting import wait_for
 
 JOBS = 20
 JOBS_AT_ONCE = 5
@@ -32,6 +33,8 @@ def torment(cluster, tool, seed):
         victim.warn_steps,
     ]
     for _ in range(FAULTS_PER_JOB - 1):
+        # Else each kill would wait for the next start and hit that, and no collector would ever get going.
+        wait_for(lambda: all(map(victim.collectors, NODES)), "both collectors to be launched", 90, 0.2)
         time.sleep(chance.uniform(0, 4))
         chance.choice(survivable)()
     victim.await_samples()
@@ -43,8 +46,8 @@ def torment(cluster, tool, seed):
         victim.finish()
     summary = victim.wait("CANCELLED" if ending == "cancel" else "COMPLETED")
     count = victim.audit(summary)
-    assert summary["job"]["state"] == "interrupted", (seed, tool.logs())
-    assert ending == "cancel" or "result\n" in victim.slurm.output(victim.job), seed
+    assert summary["job"]["state"] == "interrupted"
+    assert ending == "cancel" or "result\n" in victim.slurm.output(victim.job)
     if count["lost"] or count["doubled"]:
         print(f"seed {seed}, {form}, {ending}: {count}\n{summary['coverage']}{tool.logs()}")
     return count
@@ -61,6 +64,8 @@ def test_random_faults_lose_and_double_nothing(two_nodes, program_folder, tool, 
         own = Tool(program_folder, folder)
         try:
             return torment(two_nodes, own, seed)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}{own.logs()}") from error
         finally:
             own.kill_processes()
 

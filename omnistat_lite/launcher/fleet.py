@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import logging
+import re
 import subprocess
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ from omnistat_lite.launcher.keeper import Keeper
 from omnistat_lite.process import Clock, in_background, our_command
 from omnistat_lite.rms.base import Errand, Launch, Scheduler
 
-_RETRY_SECONDS = (0, 2, 4, 8, 60, 600, 3600)  # by the number of failed starts in a row on a node
+_MAX_RETRY_SECONDS = 3600  # each try costs the job a step
 _MAX_TIME_SIGNALS = 2000  # fewer than fill a pipe that nobody reads
 _MAX_LINE_BYTES = 1 << 16
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class _Run:
     nodes: set[str]  # those whose collector is starting or running
     any_ready: bool = False
     last_words: str = ""
+    words_about: dict[str, str] = field(default_factory=dict)  # by node, the last line that named it
     pieces: dict[str, list[str]] = field(default_factory=dict)
 
 
@@ -136,6 +138,8 @@ class Fleet:
                 ended = run.nodes.intersection(self._scheduler.ended_nodes(line))
                 if not ended or not run.last_words:
                     run.last_words = line
+                if not ended:
+                    run.words_about.update(dict.fromkeys(run.nodes & {*re.split("[ :]", line)}, line))
                 if run.any_ready or not run.launch.commands[1:]:  # else the next command is tried
                     for node in ended:
                         run.nodes.remove(node)
@@ -174,7 +178,8 @@ class Fleet:
             self._start(replace(run.launch, commands=run.launch.commands[1:]))
         else:
             for node in run.nodes:
-                self._lost(node, run.last_words or f"exit status {run.process.returncode}")
+                cause = run.words_about.get(node, run.last_words)
+                self._lost(node, cause or f"exit status {run.process.returncode}")
 
     def _lost(self, node: str, cause: str) -> None:
         if self._stopping:
@@ -186,8 +191,7 @@ class Fleet:
             self._failed_starts[node] += 1
         log.warning("%s: %s", node, self.problems[node])
         self._keeper.event(node, metrics.GAP.series(reason=self.problems[node]), self._clock.now_ms())
-        if self._failed_starts[node] < len(_RETRY_SECONDS):
-            self._start_at[node] = time.monotonic() + _RETRY_SECONDS[self._failed_starts[node]]
+        self._start_at[node] = time.monotonic() + min(2 ** self._failed_starts[node] - 1, _MAX_RETRY_SECONDS)
 
     def stop(self) -> None:
         """Each collector takes its last sample when its input ends."""

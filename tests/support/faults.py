@@ -49,9 +49,11 @@ def _words(pid, what):
 class Victim:
     """A two-node job whose application waits for `finish`."""
 
-    def __init__(self, slurm, tool, script, options="-N2", env=None):
+    def __init__(self, slurm, tool, script, options="-N2", env=None, on_submit=None):
         self.slurm, self.tool = slurm, tool
         self.job = slurm.submit(script, options, env)
+        if on_submit:
+            on_submit()
         wait_for((tool.folder / "began").exists, "the application", 90)
         self.began_ms = now_ms()
         self.ended_ms = None  # when the recording had its first reason to end
