@@ -178,10 +178,11 @@ def test_a_job_keeps_its_values_and_host_metrics_when_the_script_hangs(tool):
     (tool.folder / "probe.sh").write_text(
         "echo >> runs; [ $(wc -l < runs) = 1 ] || sleep 600\necho 'licences{user=\"ada\"} 12'"
     )
-    config = tool.configure(f"{SECTION}script = sh probe.sh\ntimeout_secs = 1")
+    config = tool.configure(f"{SECTION}script = sh probe.sh --key=s3cret\ntimeout_secs = 1")
     job = "until [ -e runs ] && [ $(wc -l < runs) -ge 3 ]; do sleep 0.1; done"
     tool("run", "--config", config, "--interval", "0.2", "--", "sh", "-c", job)
     tool.await_no_processes()
+    assert "s3cret" not in (tool.job_folder / "job.json").read_text()
     names = "licences|omnistat_info|omnistat_host_mem_total_bytes|omnistat_source_unavailable"
     found = tool.query(f'{{__name__=~"{names}"}}[1h]')
     by_name = {

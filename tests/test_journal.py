@@ -106,3 +106,16 @@ def test_any_text_comes_back_from_victoriametrics_and_can_be_asked_for(tmp_path)
             assert found.labels["text"] == found.labels["user"] == as_documented(text)
     finally:
         server.kill()
+
+
+def test_samples_can_be_read_at_once_when_the_last_block_fills_a_request(tmp_path):
+    rows = 150_000  # as text, more than one request holds
+    table = Table(("probe",), list(range(NOW_MS, NOW_MS + rows)), [1.0] * rows)
+    SegmentWriter(tmp_path, "n1", 1).append(Block.pack(1, NOW_MS + rows, LABELS, [table]))
+    with open(os.devnull, "wb") as log:
+        server = Server(Path(sys.prefix, "bin/victoria-metrics"), tmp_path / "storage", log)
+    try:
+        fill(server.client, [tmp_path])
+        assert [len(found.times) for found in server.client.export(['__name__="probe"'])] == [rows]
+    finally:
+        server.kill()

@@ -82,9 +82,7 @@ def _choose_attempts(recordings: list[Recording], attempt: int | None) -> list[R
         one, other = earlier.job, later.job
         at_once = one.end_ms > other.launched_ms if one.end_ms else one.supervisor_alive()
         if at_once or (one.user, one.scheduler) != (other.user, other.scheduler):
-            tell(
-                f"job {job_id} has {count} recordings that do not add up. This is the last; see --attempt"
-            )
+            tell(f"job {job_id} has {count} recordings that do not add up. This is the last; see --attempt")
             return recordings[-1:]
     return recordings
 

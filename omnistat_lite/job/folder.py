@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -82,7 +83,8 @@ class JobFolder:
             "format": FORMAT,
             **asdict(job),
             "versions": {"omnistat-lite": __version__, "python": platform.python_version()},
-            "settings": asdict(settings),
+            # A script's arguments may hold a secret.
+            "settings": {**asdict(settings), "script": settings.script and shlex.split(settings.script)[0]},
         }
         with replacing(self.facts) as draft:
             draft.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")

@@ -67,6 +67,7 @@ def fill(
             progress(done, len(segments))
     if texts:
         client.import_text("".join(texts))
+    if newest:
         _await_visible(client, newest)
     return missing
 
