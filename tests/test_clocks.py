@@ -72,7 +72,6 @@ def test_a_suspension_is_a_gap_with_its_reason(slurm, tool):
     assert [(gap["node"], gap["reason"]) for gap in summary["coverage"]["gaps"]] == [
         (node, "the job was suspended") for node in ("node1", "node2")
     ]
-    assert all(
-        seconds_of(gap["start"]) <= stopped <= seconds_of(gap["end"]) - 3
-        for gap in summary["coverage"]["gaps"]
-    )
+    for gap in summary["coverage"]["gaps"]:
+        # A sample that is up to a quarter of an interval late carries its tick's time.
+        assert seconds_of(gap["start"]) <= stopped <= seconds_of(gap["end"]) + 0.25 - 3

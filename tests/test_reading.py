@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
-from support.record import tick_times
+from support.record import seconds_of, tick_times
 from support.waiting import wait_for
 
 
@@ -31,7 +31,8 @@ def test_query_in_each_format(finished):
     assert str(memory_fitted()) in finished("query", "omnistat_host_mem_total_bytes").stdout.replace(",", "")
     table = finished("query", "omnistat_host_mem_total_bytes", "--range", "--format", "csv").stdout
     rows = list(csv.DictReader(io.StringIO(table)))
-    assert len(rows) == ticks[-1] // 250 - (ticks[0] - 1) // 250
+    times = [round(1000 * seconds_of(row["time"])) for row in rows]
+    assert times == sorted({*range(-(-ticks[0] // 250) * 250, ticks[-1], 250), ticks[-1]})
     assert {float(row["value"]) for row in rows} == {memory_fitted()}
     finished("query", "omnistat_job_memory_bytes", "--plot", "memory.png")
     assert (finished.folder / "memory.png").read_bytes().startswith(b"\x89PNG")

@@ -31,4 +31,16 @@ def evaluate(client: Client, jobs: Sequence[Job], promql: str, over_span: bool) 
     first_tick = math.ceil(first / step) * step
     if first_tick + step > last:  # too short a job to have two ticks
         return client.query_range(promql, first, last, max(last - first, 1))
-    return client.query_range(promql, first_tick, last, step)
+    over_ticks = client.query_range(promql, first_tick, last, step)
+    if last % step:  # the sample taken at the stop, which holds the final totals
+        _append(over_ticks, client.query_range(promql, last, last, step))
+    return over_ticks
+
+
+def _append(matrix: dict[str, Any], later: dict[str, Any]) -> None:
+    rows = {frozenset(row["metric"].items()): row for row in matrix["result"]}
+    for row in later["result"]:
+        if known := rows.get(frozenset(row["metric"].items())):
+            known["values"] += row["values"]
+        else:
+            matrix["result"].append(row)

@@ -18,8 +18,8 @@ from pathlib import Path
 from omnistat_lite import rms
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.collector.plan import PLAN_VARIABLE, Plan
-from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.seat import take_seat
+from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.journal.block import Packer
