@@ -118,6 +118,10 @@ UNAVAILABLE = _metric("omnistat_source_unavailable", "Something could not be rea
 GAP = _metric("omnistat_gap_start", "Samples are missing from here on. Label: reason.")
 COLLECTOR_STARTED = _metric("omnistat_collector_started", "A collector took its first sample.")
 COLLECTOR_STOPPED = _metric("omnistat_collector_stopped", "A collector took its last sample, as asked.")
+PHASE_BEGIN = _metric("omnistat_phase_begin", "The nth round of a phase began on this node. Label: name.")
+PHASE_END = _metric("omnistat_phase_end", "It ended on this node. Label: name.")
+ANNOTATION = _metric("omnistat_annotation", "The rank that called `annotate`. Label: name, none for --end.")
+FOM = _metric("omnistat_fom", "A figure of merit that the application gave. Label: name.")
 COMMAND_PEAK = _metric("omnistat_command_max_rss_bytes", "Peak memory of the largest process under `run`.")
 
 

@@ -56,7 +56,8 @@ def test_a_counter_that_a_new_collector_starts_again():
 )
 def test_four_seconds_at_100_watts_are_400_joules(counter, estimated):
     power = Curve.of_gauge(trace([100] * 5), window(4))
-    assert energy(counter and trace(counter), power, window(4)) == (pytest.approx(400), estimated)
+    watts, was_estimated = energy(counter and trace(counter), power, window(4))
+    assert (watts.total(window(4)), was_estimated) == (pytest.approx(400), estimated)
 
 
 def test_no_power_and_no_counter_is_no_figure():

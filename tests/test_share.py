@@ -156,7 +156,7 @@ def test_a_cgroup_full_of_file_cache(tmp_path, files, lines, rule, path, below):
 
     state(100, 30, 4096, 0)
     job = Job("17", "me", "slurm", {"n": Allocation(8, 8000 * MIB)}, cgroup=rule)
-    share, processes = source.discover(context_at(tmp_path, job=job, node="n"))
+    share, processes, _ = source.discover(context_at(tmp_path, job=job, node="n"))
     share.close()
     state(161, 130, 12288, 777)
     reading = share.read()
@@ -175,6 +175,6 @@ def test_a_login_sessions_cgroup_is_not_taken_for_the_jobs(tmp_path):
     write_tree(tmp_path, {"proc/self/cgroup": "0::/user.slice/session-3.scope\n"})
     write_tree(tmp_path, v2("/user.slice", 5, 1, 1, 1, 1))
     job = Job("17", "me", "slurm", {"n": Allocation()}, cgroup="above-step")
-    share, _ = source.discover(context_at(tmp_path, job=job, node="n"))
+    share, *_ = source.discover(context_at(tmp_path, job=job, node="n"))
     share.close()
     assert 'omnistat_job_memory_bytes{method="processes"}' in share.read()

@@ -26,6 +26,9 @@ class Attempt:
     def span(self) -> tuple[int, int]:
         return self.job.start_ms, self.end_ms
 
+    def among(self, spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [span for span in spans if self.bounds[0] <= span[0] < self.bounds[1]]
+
     def facts(self) -> AttemptFacts:
         job = self.job
         seconds = (self.end_ms - job.start_ms) / 1000

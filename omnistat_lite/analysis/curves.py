@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -41,16 +43,25 @@ class Window:
 
     def touching(self, trace: Trace) -> Window:
         """The spans in or beside which `trace` has a sample."""
-        spans = [
-            (start, end)
-            for start, end in self.spans
-            if ((trace.times >= start - self.gap_ms) & (trace.times <= end + self.gap_ms)).any()
-        ]
+        starts, ends = _ends(self)
+        near = np.searchsorted(trace.times, starts - self.gap_ms) < np.searchsorted(
+            trace.times, ends + self.gap_ms
+        )
+        spans = [span for span, wanted in zip(self.spans, near) if wanted]
         return replace(self, spans=spans or self.spans)
 
     def at_most_every(self, interval_ms: int) -> Window:
         """For a source that is read less often than the others."""
         return replace(self, interval_ms=max(self.interval_ms, interval_ms))
+
+    def holds(self, start_ms: int, end_ms: int) -> bool:
+        index = bisect.bisect_right(self.spans, (start_ms, math.inf)) - 1
+        return index >= 0 and end_ms <= self.spans[index][1]
+
+    def elapsed(self, time_ms: float) -> float:
+        """The seconds of it that have passed by then."""
+        starts, ends = _ends(self)
+        return float((np.clip(time_ms, starts, ends) - starts).sum() / 1000)
 
     def buckets(self, count: int) -> tuple[Array, Array]:
         """The starts and ends of about `count` equal buckets, none across the time between spans."""
@@ -148,7 +159,7 @@ def total_from_zero(trace: Trace, restarts: Sequence[int] = ()) -> float:
 def total_growth(trace: Trace, window: Window, scale: float = 1) -> int | None:
     """Whole units, such as errors. None is spread over time, so none is lost at the window's ends."""
     starts, ends = _ends(window)
-    inside = ((trace.times[1:, None] > starts) & (trace.times[:-1, None] < ends)).sum(axis=1) == 1
+    inside = np.searchsorted(starts, trace.times[1:]) - np.searchsorted(ends, trace.times[:-1], "right") == 1
     return round(scale * np.maximum(np.diff(trace.values), 0)[inside].sum()) if inside.any() else None
 
 

@@ -11,11 +11,11 @@ _IMPLAUSIBLE = 10  # times the highest power seen
 _MIN_CHECKED_SECONDS = 2.0  # counters move in steps, so over less time they prove nothing either way
 
 
-def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[float | None, bool]:
-    """Joules, and whether any of them were integrated from power for want of a working counter."""
+def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[Curve | None, bool]:
+    """Watts whose total is the energy, and whether power stood in for a counter that did not work."""
     integrated = power.total(window) if power else None
     if counter is None or len(counter.times) < 2:
-        return integrated, integrated is not None
+        return power, integrated is not None
     starts, ends = counter.times[:-1], counter.times[1:]
     seconds = (ends - starts) / 1000
     joules = _growth(counter.values)
@@ -25,12 +25,13 @@ def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[
     if power is not None:
         joules[broken] = power.integrate(starts[broken], ends[broken])[0]
     curve = Curve(starts, ends, joules / seconds)
-    counted = curve.where(~np.isnan(joules)).total(window)
+    watts = curve.where(~np.isnan(joules))
+    counted = watts.total(window)
     if integrated and (
         not counted or (window.seconds >= _MIN_CHECKED_SECONDS and counted < _STUCK_BELOW * integrated)
     ):
-        return integrated, True
-    return counted, power is not None and curve.where(broken).seconds(window) > 0
+        return power, True
+    return watts, power is not None and curve.where(broken).seconds(window) > 0
 
 
 def _growth(values: Array) -> Array:

@@ -19,6 +19,10 @@ _TICKS_PER_REQUEST = 20_000
 _NODES_PER_REQUEST = 50
 _UNUSED = (
     metrics.RECEIPT,
+    metrics.PHASE_BEGIN,
+    metrics.PHASE_END,
+    metrics.ANNOTATION,
+    metrics.FOM,
     metrics.STEP_START,
     metrics.STEP_END,
     metrics.STEP_CPU_SECONDS,
@@ -69,7 +73,8 @@ class NodeSamples:
 
 def fetch_nodes(client: Client, job_id: str, nodes: Sequence[str], window: Window) -> Iterator[NodeSamples]:
     ticks = 1000 * window.seconds / window.interval_ms
-    size = int(min(max(_TICKS_PER_REQUEST // (ticks + 1), 1), _NODES_PER_REQUEST))
+    # A part's length says nothing of the job's, and it is the whole job's samples that come.
+    size = 1 if window.part else int(min(max(_TICKS_PER_REQUEST // (ticks + 1), 1), _NODES_PER_REQUEST))
     names = "|".join(name for name, metric in metrics.CATALOGUE.items() if metric not in _UNUSED)
     for first in range(0, len(nodes), size):
         batch = {metrics.clean_label(node): NodeSamples(node) for node in nodes[first : first + size]}

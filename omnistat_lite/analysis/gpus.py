@@ -52,7 +52,9 @@ def _gpu_usage(
     memory_total = samples.highest(names.memory_total, card=card)
     power_cap = samples.highest(names.power_cap, card=card)
     units = samples.highest(names.compute_units, card=card)
-    joules, estimated = energy(samples.one(names.energy, card=card), curve(names.power), window)
+    watts, estimated = energy(samples.one(names.energy, card=card), curve(names.power), window)
+    if watts:
+        plots.phases.add("gpu_energy", watts)
     throttled = {
         trace.labels["reason"]: Curve.of_past_means(trace, slow).total(window) or 0.0
         for trace in samples.all(names.throttled, card=card)
@@ -70,7 +72,7 @@ def _gpu_usage(
         power_watts=plotted(names.power, "gpu_power", power_cap),
         temperature_celsius=plotted(names.temperature, "gpu_temperature"),
         clock_mhz=plotted(names.clock, "gpu_clock"),
-        energy_joules=joules,
+        energy_joules=watts.total(window) if watts else None,
         energy_estimated=estimated,
         power_scope=info.labels.get("power"),
         seconds=window.seconds,

@@ -12,6 +12,7 @@ from omnistat_lite.analysis.curves import Window, total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.nodes import node_usage
+from omnistat_lite.analysis.phases import find_merits, find_phases, spans_of
 from omnistat_lite.analysis.processes import process_usages
 from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import Coverage, JobFacts, Missing, Overhead, Stat, Summary, Totals
@@ -24,40 +25,52 @@ _ALL_GPUS = (
     "Neither a scheduler nor a *_VISIBLE_DEVICES variable says which GPUs are the job's, "
     "so all are shown, whoever used them."
 )
+_STEP_ALONE = (
+    "This covers step {step.id} ({step.name}) alone. Where its processes were seen, the CPU time is its own; "
+    "the other figures are the job's on the step's nodes while it ran."
+)
 
 
 def summarize(
     client: Client,
     jobs: Sequence[Job],
+    *,
     step_spellings: set[str] | None = None,
+    phase: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Summary, Timeline]:
     """`jobs` are one job's attempts, in order. The time between them does not count."""
     attempts = attempts_of(client, jobs)
     steps = [step for each in attempts for step in find_steps(client, each.job, each.number, each.bounds)]
+    phases = [found for each in attempts for found in find_phases(client, each)]
     step = choose_step(steps, step_spellings, jobs[-1].id) if step_spellings else None
+    spans = [each.span for each in attempts]
     if step:
-        attempts, steps = [_narrowed(attempts[step.attempt - 1], step)], [step]
+        spans, steps = [(step.start_ms, max(step.end_ms, step.start_ms + 1))], [step]
+        attempts = _narrowed(attempts, spans, _STEP_ALONE.format(step=step), list(step.cpu_seconds))
+    elif phase is not None:
+        spans = spans_of(phases, phase, jobs[-1].id)
+        attempts = _narrowed(attempts, spans, f"This covers the phase {phase} alone.")
     job = replace(
         attempts[-1].job, nodes={n: held for each in attempts for n, held in each.job.nodes.items()}
     )
     interval_ms = round(1000 * max(each.job.interval_seconds for each in attempts))
-    window = Window([each.span for each in attempts], interval_ms, part=step is not None)
-    plots = TimelineBuilder(window, len(job.nodes))
+    window = Window(spans, interval_ms, part=step is not None or phase is not None)
+    if window.part:
+        phases = [each for each in phases if window.holds(each.start_ms, each.end_ms)]
+        steps = [
+            each for each in steps if step or window.elapsed(each.end_ms) > window.elapsed(each.start_ms)
+        ]
+    plots = TimelineBuilder(window, len(job.nodes), phases)
     summary = Summary(_facts(job, window), Coverage(0, 0, []), Totals(), [], [])
     summary.attempts = [each.facts() for each in attempts]
     summary.steps = [each.usage() for each in steps]
+    summary.figures_of_merit = find_merits(client, job.id, spans)
     summary.notes = [note for each in attempts for note in each.job.notes]
     for done, samples in enumerate(fetch_nodes(client, job.id, list(job.nodes), window), 1):
         here = [each for each in attempts if samples.node in each.job.nodes]
-        _add_node(
-            summary,
-            samples,
-            job.nodes[samples.node],
-            replace(window, spans=[a.span for a in here]),
-            plots,
-            step,
-        )
+        held_for = replace(window, spans=[span for each in here for span in each.among(spans)])
+        _add_node(summary, samples, job.nodes[samples.node], held_for, plots, step)
         for attempt in here:
             coverage = node_coverage(samples, attempt.job, attempt.bounds, window.part)
             summary.coverage.expected_samples += coverage.expected_samples
@@ -66,21 +79,23 @@ def summarize(
         if progress:
             progress(done, len(job.nodes))
     summary.notes = list(dict.fromkeys(summary.notes))
+    summary.phases = plots.phases.usages()
     summary.totals = totals(job, window.seconds, summary.nodes, summary.gpus)
     return summary, plots.build()
 
 
-def _narrowed(attempt: Attempt, step: JobStep) -> Attempt:
-    note = (
-        f"This covers step {step.id} ({step.name}) alone. Where its processes were seen, the CPU time is "
-        "its own; the other figures are the job's on the step's nodes while it ran."
-    )
-    end_ms = max(step.end_ms, step.start_ms + 1)
-    nodes = {node: attempt.job.nodes[node] for node in step.cpu_seconds}
-    job = replace(
-        attempt.job, start_ms=step.start_ms, end_ms=end_ms, nodes=nodes, notes=[note, *attempt.job.notes]
-    )
-    return replace(attempt, job=job, end_ms=end_ms)
+def _narrowed(
+    attempts: list[Attempt], spans: list[tuple[int, int]], note: str, nodes: list[str] | None = None
+) -> list[Attempt]:
+    """Each attempt that has any of `spans`, as if it had run from the first of them to the last."""
+    narrowed = []
+    for attempt in attempts:
+        if own := attempt.among(spans):
+            held = {node: attempt.job.nodes[node] for node in nodes or attempt.job.nodes}
+            notes = [note, *attempt.job.notes]
+            job = replace(attempt.job, start_ms=own[0][0], end_ms=own[-1][1], nodes=held, notes=notes)
+            narrowed.append(replace(attempt, job=job, end_ms=own[-1][1]))
+    return narrowed
 
 
 def _add_node(
@@ -104,14 +119,15 @@ def _add_node(
     unclaimed = claims_every_gpu(samples)
     if unclaimed:
         summary.notes.append(_ALL_GPUS)
-    summary.processes += process_usages(samples, gpus_are_ours=not unclaimed, step=step.id if step else None)
+    if step or not window.part:  # a process's figures are for its whole life
+        summary.processes += process_usages(samples, not unclaimed, step.id if step else None)
 
     reasons = {(each.labels["source"], each.labels["reason"]) for each in samples.all(metrics.UNAVAILABLE)}
     if held.gpus and not gpus and samples.all(metrics.HEARTBEAT):
         reasons.add(("gpu", f"the job holds {len(held.gpus)} here, but no AMD or NVIDIA GPU could be read"))
     summary.unavailable += [Missing(samples.node, *reason) for reason in sorted(reasons)]
 
-    if not step and (tool_cpu := samples.one(metrics.TOOL_CPU_SECONDS)):
+    if not window.part and (tool_cpu := samples.one(metrics.TOOL_CPU_SECONDS)):
         so_far = summary.overhead or Overhead(0, 0)
         summary.overhead = Overhead(
             so_far.cpu_seconds + total_from_zero(tool_cpu, samples.restarts()),

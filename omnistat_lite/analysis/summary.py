@@ -61,6 +61,71 @@ class StepUsage:
 
 
 @dataclass
+class PhaseUsage:
+    name: str
+    start: datetime
+    end: datetime
+    seconds: float
+    cpu_seconds: float | None = None
+    max_memory_bytes: float | None = None  # on one node
+    gpu_utilization_percent: float | None = None
+    energy_joules: float | None = None  # of the GPUs
+
+
+@dataclass
+class PhaseTotal:
+    """All the rounds of one phase."""
+
+    name: str
+    count: int
+    seconds: float
+    cpu_cores: float | None
+    max_memory_bytes: float | None
+    gpu_utilization_percent: float | None
+    energy_joules: float | None
+
+    @classmethod
+    def of(cls, rounds: list[PhaseUsage]) -> PhaseTotal:
+        def per_second(amounts: list[tuple[float, float]]) -> float | None:
+            seconds = sum(seconds for _, seconds in amounts)
+            return sum(amount for amount, _ in amounts) / seconds if seconds else None
+
+        joules = [each.energy_joules for each in rounds if each.energy_joules is not None]
+        busy = [
+            (r.gpu_utilization_percent, r.seconds) for r in rounds if r.gpu_utilization_percent is not None
+        ]
+        return cls(
+            rounds[0].name,
+            len(rounds),
+            sum(each.seconds for each in rounds),
+            per_second([(each.cpu_seconds, each.seconds) for each in rounds if each.cpu_seconds is not None]),
+            max(
+                (each.max_memory_bytes for each in rounds if each.max_memory_bytes is not None), default=None
+            ),
+            per_second([(percent * seconds, seconds) for percent, seconds in busy]),
+            sum(joules) if joules else None,
+        )
+
+
+@dataclass
+class Merit:
+    name: str
+    count: int
+    last: float
+    mean: float  # of the values, however they are spread in time
+    min: float
+    max: float
+
+
+@dataclass
+class Finding:
+    rule: str
+    severity: str  # "critical", "warning" or "info"
+    message: str  # the evidence and the waste
+    advice: str  # what to change
+
+
+@dataclass
 class Gap:
     node: str
     start: datetime
@@ -208,11 +273,18 @@ class Summary:
     overhead: Overhead | None = None
     notes: list[str] = field(default_factory=list)  # sentences that qualify the figures
     processes: list[ProcessUsage] = field(default_factory=list)
-    phases: list[Any] = field(default_factory=list)
+    phases: list[PhaseUsage] = field(default_factory=list)
+    figures_of_merit: list[Merit] = field(default_factory=list)
     steps: list[StepUsage] = field(default_factory=list)
     attempts: list[AttemptFacts] = field(default_factory=list)
     kernels: list[Any] = field(default_factory=list)
-    findings: list[Any] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def phase_totals(self) -> list[PhaseTotal]:
+        rounds: dict[str, list[PhaseUsage]] = {}
+        for phase in self.phases:
+            rounds.setdefault(phase.name, []).append(phase)
+        return [PhaseTotal.of(each) for each in rounds.values()]
 
     def to_json(self) -> dict[str, Any]:
         def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

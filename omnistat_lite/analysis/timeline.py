@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from omnistat_lite.analysis.curves import Curve, Window
+from omnistat_lite.analysis.phases import Phase, PhaseTally
 
 MAX_BUCKETS = 400
 
@@ -34,6 +36,7 @@ class Panel:
 class Timeline:
     seconds: float  # every panel runs from 0 to here
     panels: list[Panel]  # in reading order; none is empty
+    phases: list[tuple[float, float, str]] = field(default_factory=list)  # start, end and name, to be shaded
 
 
 # key: title, unit, scope
@@ -57,7 +60,11 @@ _PANELS = {
 class TimelineBuilder:
     """Takes curves one at a time and keeps only their buckets."""
 
-    def __init__(self, window: Window, node_count: int) -> None:
+    def __init__(self, window: Window, node_count: int, phases: Sequence[Phase] = ()) -> None:
+        self.phases = PhaseTally(phases)
+        self._shaded = [
+            (window.elapsed(each.start_ms), window.elapsed(each.end_ms), each.name) for each in phases
+        ]
         self._window = window
         self._starts, self._ends = window.buckets(MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3)
         self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _PANELS}
@@ -66,6 +73,7 @@ class TimelineBuilder:
     def add(self, key: str, column: str, curve: Curve | None, limit: float | None = None) -> None:
         if curve is None:
             return
+        self.phases.add(key, curve)
         curve = curve.where(curve.ends - curve.starts <= self._window.gap_ms)
         amounts, seconds = curve.integrate(self._starts, self._ends)
         low, high = curve.extremes(self._starts, self._ends)
@@ -84,4 +92,4 @@ class TimelineBuilder:
                 mean, low, high = (pd.DataFrame(each, middles, list(columns)) for each in stacked)
                 limit = self._limits[key].pop() if len(self._limits[key]) == 1 else None
                 panels.append(Panel(key, *_PANELS[key], mean, low, high, limit))
-        return Timeline(self._window.seconds, panels)
+        return Timeline(self._window.seconds, panels, self._shaded)

@@ -13,7 +13,7 @@ from omnistat_lite import __version__
 from omnistat_lite.errors import OmnistatError, describe, tell
 from omnistat_lite.process import set_name
 
-COMMANDS = ("run", "start", "stop", "report", "query", "serve", "collector", "doctor")
+COMMANDS = ("run", "start", "stop", "annotate", "fom", "report", "query", "serve", "collector", "doctor")
 
 
 def load_command(name: str) -> click.Command | None:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @options.job
 @options.attempt
 @click.option("--step", metavar="ID", help="Only the time and nodes of one srun or flux run.")
+@click.option("--phase", metavar="NAME", help="Only the time of one phase, in all its rounds.")
 @options.config
 def report(
     as_json: bool,
@@ -40,6 +41,7 @@ def report(
     job_id: str | None,
     attempt: int | None,
     step: str | None,
+    phase: str | None,
     config: str | None,
 ) -> None:
     """Report on a running, finished or killed job.
@@ -50,6 +52,8 @@ def report(
     """
     if as_json and accounting:
         raise click.UsageError("give --json or --accounting, not both")
+    if step and phase:
+        raise click.UsageError("give --step or --phase, not both")
     with (
         opened_job(data, job_id, attempt, config) as (client, recordings),
         progress_bar("Summing up") as progress,
@@ -57,7 +61,11 @@ def report(
         from omnistat_lite.analysis.summarize import summarize
 
         summary, timeline = summarize(
-            client, [each.job for each in recordings], rms.spellings(step) if step else None, progress
+            client,
+            [each.job for each in recordings],
+            step_spellings=rms.spellings(step) if step else None,
+            phase=phase,
+            progress=progress,
         )
     if as_json:
         print(json.dumps(summary.to_json(), indent=2))

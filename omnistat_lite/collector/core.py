@@ -36,7 +36,7 @@ class Collector:
         self._clock = clock
         self._interval = interval
         self._interval_ms = round(interval * 1000)
-        self._context = context = replace(context, note=self.recorder.note)
+        self._context = context = replace(context, note=self.recorder.note, event=self.recorder.event)
         self.tags = JobTags(context)
         self._vendors = [
             VendorProcess(vendor.name, vendor.module, context, interval, self.recorder)

@@ -53,6 +53,8 @@ class Context:
     launcher_pid: int | None = None
     # note(source, reason) tells the report, once, of a figure that is missing from a working source.
     note: Callable[[str, str], None] = lambda source, reason: None
+    # event(series, time_ms, value) records one sample apart from the clock's.
+    event: Callable[[str, int, float], None] = lambda series, time_ms, value: None
 
     @property
     def allocation(self) -> Allocation:

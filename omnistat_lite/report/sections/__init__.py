@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.report.sections import caveats, gpus, history, hosts
+from omnistat_lite.report.sections import caveats, gpus, history, hosts, progress
 from omnistat_lite.report.tables import Section
 
 SECTIONS: list[Callable[[Summary], Section | None]] = [
     hosts.by_node,
     gpus.by_gpu,
+    progress.phases,
+    progress.merits,
     gpus.gpu_details,
     history.attempts,
     history.steps,

@@ -9,6 +9,7 @@ from omnistat_lite.process import uptime
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.share.census import Role
 from omnistat_lite.sources.share.cgroup import Cgroup
+from omnistat_lite.sources.share.inbox import Inbox
 from omnistat_lite.sources.share.memory import MemoryCount
 from omnistat_lite.sources.share.tracker import Tracker
 
@@ -127,6 +128,6 @@ def discover(context: Context) -> list[Source]:
         return []
     cgroup = Cgroup(context)
     tracker = Tracker(context, cgroup)
-    sources = [JobShare(context, cgroup, tracker), Processes(tracker)]
+    sources = [JobShare(context, cgroup, tracker), Processes(tracker), Inbox(context, tracker)]
     tracker.follow()
     return sources

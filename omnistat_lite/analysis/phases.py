@@ -1,0 +1,154 @@
+"""The phases that the application marked, and the figures of each."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis.attempts import Attempt
+from omnistat_lite.analysis.coverage import as_time
+from omnistat_lite.analysis.curves import Curve
+from omnistat_lite.analysis.summary import Merit, PhaseUsage
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.store.client import Client
+
+_STRAGGLE_MS = 2000  # ranks that mark one round this far apart still mark the same phase
+
+
+class Phase(NamedTuple):
+    start_ms: int
+    end_ms: int
+    name: str
+
+
+def find_phases(client: Client, attempt: Attempt) -> list[Phase]:
+    """In order. One that was never ended lasts to the end of the job."""
+    names = "|".join(each.name for each in (metrics.PHASE_BEGIN, metrics.PHASE_END, metrics.ANNOTATION))
+    selector = f'__name__=~"{names}",jobid={metrics.quote(attempt.job.id)}'
+    edges: dict[tuple[str, float], dict[str, list[tuple[int, bool]]]] = defaultdict(lambda: defaultdict(list))
+    annotations = []
+    for labels, times, values in client.export([selector], *attempt.bounds):
+        name, kind = labels.get("name", ""), labels["__name__"]
+        for time_ms, occurrence in zip(times, values):
+            if kind == metrics.ANNOTATION.name:
+                annotations.append((time_ms, name, occurrence))
+            else:
+                edges[name, occurrence][labels["instance"]].append((time_ms, kind == metrics.PHASE_END.name))
+
+    phases = _annotated(sorted(annotations), attempt.end_ms)
+    for (name, _), by_node in edges.items():
+        spans = [span for marks in by_node.values() for span in _paired(sorted(marks), attempt.end_ms)]
+        phases += [Phase(start, end, name) for start, end in merged(spans, _STRAGGLE_MS)]
+    first, last = attempt.span
+    cut = [Phase(max(each.start_ms, first), min(each.end_ms, last), each.name) for each in phases]
+    return sorted(
+        (each for each in cut if each.start_ms <= each.end_ms), key=lambda each: (each.start_ms, -each.end_ms)
+    )
+
+
+def _paired(marks: list[tuple[int, bool]], job_end_ms: int) -> list[tuple[int, int]]:
+    following = [*marks[1:], (job_end_ms, True)]
+    return [(start, end) for (start, is_end), (end, _) in zip(marks, following) if not is_end]
+
+
+def _annotated(marks: list[tuple[int, str, float]], job_end_ms: int) -> list[Phase]:
+    """Each lasts until the next. Where many ranks give the same mark, the lowest rank's counts."""
+    by_name: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for time_ms, name, rank in marks:
+        by_name[name].append((time_ms, rank))
+    kept = []
+    for name, given in by_name.items():
+        times, ranks = np.array(given).T
+        firsts, beyonds = np.searchsorted(times, [times - 5 * _STRAGGLE_MS, times + 5 * _STRAGGLE_MS])
+        kept += [(mark[0], name) for mark, i, j in zip(given, firsts, beyonds) if mark[1] <= ranks[i:j].min()]
+    changes = [next(same) for _, same in itertools.groupby(sorted(kept), key=lambda mark: mark[1])]
+    ends = [*(time_ms for time_ms, _ in changes[1:]), job_end_ms]
+    return [Phase(start, end, name) for (start, name), end in zip(changes, ends) if name]
+
+
+def merged(spans: Sequence[tuple[int, int]], slack_ms: int = 0) -> list[tuple[int, int]]:
+    result: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1] + slack_ms:
+            result[-1] = (result[-1][0], max(result[-1][1], end))
+        else:
+            result.append((start, end))
+    return result
+
+
+def spans_of(phases: Sequence[Phase], name: str, job_id: str) -> list[tuple[int, int]]:
+    chosen = [
+        (each.start_ms, max(each.end_ms, each.start_ms + 1))
+        for each in phases
+        if each.name == metrics.clean_label(name)
+    ]
+    if not chosen:
+        known = ", ".join(list(dict.fromkeys(each.name for each in phases))[:20])
+        fix = f"Give --phase one of: {known}" if known else "Mark one with 'omnistat-lite annotate'."
+        raise OmnistatError(f"job {job_id} has no phase called {name}. {fix}")
+    return merged(chosen)
+
+
+class PhaseTally:
+    """Takes each node's and GPU's curves, and keeps only their sums over each phase."""
+
+    def __init__(self, phases: Sequence[Phase]) -> None:
+        self._phases = phases
+        self._starts = np.array([each.start_ms for each in phases], dtype=float)
+        self._ends = np.array([each.end_ms for each in phases], dtype=float)
+        self._sums = {key: np.zeros((2, len(phases))) for key in ("cpu", "gpu_utilization", "gpu_energy")}
+        self._memory_peaks = np.full(len(phases), np.nan)
+
+    def add(self, key: str, curve: Curve) -> None:
+        if self._phases and key in self._sums:
+            self._sums[key] += curve.integrate(self._starts, self._ends)
+        elif self._phases and key == "memory":
+            self._memory_peaks = np.fmax(self._memory_peaks, curve.extremes(self._starts, self._ends)[1])
+
+    def usages(self) -> list[PhaseUsage]:
+        def total(key: str, index: int) -> float | None:
+            amount, seconds = self._sums[key][:, index]
+            return float(amount) if seconds > 0 else None
+
+        usages = []
+        for index, (start, end, name) in enumerate(self._phases):
+            busy, measured = self._sums["gpu_utilization"][:, index]
+            peak = self._memory_peaks[index]
+            usages.append(
+                PhaseUsage(
+                    name,
+                    as_time(start),
+                    as_time(end),
+                    (end - start) / 1000,
+                    cpu_seconds=total("cpu", index),
+                    max_memory_bytes=None if np.isnan(peak) else float(peak),
+                    gpu_utilization_percent=float(busy / measured) if measured > 0 else None,
+                    energy_joules=total("gpu_energy", index),
+                )
+            )
+        return usages
+
+
+def find_merits(client: Client, job_id: str, spans: Sequence[tuple[int, int]]) -> list[Merit]:
+    """Each figure of merit, over all the nodes that gave it."""
+    found: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    starts, ends = np.array(spans).T
+    for labels, times, values in client.export(
+        [f'__name__="{metrics.FOM.name}",jobid={metrics.quote(job_id)}']
+    ):
+        inside = np.searchsorted(starts, times, side="right") > np.searchsorted(ends, times)
+        found[labels.get("name", "")] += [
+            (t, value) for t, value, wanted in zip(times, values, inside) if wanted
+        ]
+    merits = []
+    for name, samples in sorted(found.items()):
+        if values := [value for _, value in sorted(samples)]:
+            merits.append(
+                Merit(name, len(values), values[-1], sum(values) / len(values), min(values), max(values))
+            )
+    return merits

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+import math
+
+import click
+
+from omnistat_lite import marks
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # a value may be negative
+@click.argument("name")
+@click.argument("value", type=float)
+def fom(name: str, value: float) -> None:
+    """Record a figure of merit: the application's own measure of its progress.
+
+    It does nothing outside a monitored job.
+
+    \b
+    Example:
+      omnistat-lite fom steps_per_second 41.5
+    """
+    if math.isfinite(value):
+        marks.send("fom", name, value, linger=0.2)

@@ -1,0 +1,50 @@
+"""The sections on what the application marked: its phases and figures of merit."""
+
+from __future__ import annotations
+
+from omnistat_lite.analysis.summary import Merit, PhaseTotal, Summary
+from omnistat_lite.report.tables import Column, Section, tabulate
+
+MOST_ROWS = 12
+
+
+def phases(summary: Summary) -> Section | None:
+    totals = summary.phase_totals()
+    if not totals:
+        return None
+    columns: list[Column[PhaseTotal]] = [
+        Column(("", "Duration"), "seconds", lambda p: p.seconds),
+        Column(("", "Times"), "count", lambda p: p.count),
+        Column(("Cores", "mean"), "cores", lambda p: p.cpu_cores),
+        Column(("Memory", "peak"), "bytes", lambda p: p.max_memory_bytes),
+    ]
+    if summary.gpus:
+        columns += [
+            Column(("GPU busy", "mean"), "percent", lambda p: p.gpu_utilization_percent),
+            Column(("GPU", "energy"), "joules as Wh", lambda p: p.energy_joules),
+        ]
+    longest = sorted(totals, key=lambda p: -p.seconds)[:MOST_ROWS]
+    shown = [each for each in totals if each in longest]
+    section = tabulate("Phases", "phase", shown, lambda p: p.name, columns, longest=MOST_ROWS)
+    if len(shown) < len(totals):
+        section.lines.append(f"The longest of {len(totals):,}; --json has all.")
+    if any(each.seconds < 2 * each.count * summary.job.interval_seconds for each in shown):
+        section.lines.append("A phase of under two intervals takes its figures from the samples around it.")
+    return section
+
+
+def merits(summary: Summary) -> Section | None:
+    if not summary.figures_of_merit:
+        return None
+    columns: list[Column[Merit]] = [
+        Column(("", "Last"), "", lambda m: m.last),
+        Column(("", "Mean"), "", lambda m: m.mean),
+        Column(("", "Lowest"), "", lambda m: m.min),
+        Column(("", "Highest"), "", lambda m: m.max),
+        Column(("", "Values"), "count", lambda m: m.count),
+    ]
+    shown = summary.figures_of_merit[:MOST_ROWS]
+    section = tabulate("Figures of merit", "figure", shown, lambda m: m.name, columns, longest=MOST_ROWS)
+    if len(shown) < len(summary.figures_of_merit):
+        section.lines.append(f"The first of {len(summary.figures_of_merit):,}; --json has all.")
+    return section
