@@ -13,7 +13,20 @@ from omnistat_lite import __version__
 from omnistat_lite.errors import OmnistatError, describe, tell
 from omnistat_lite.process import set_name
 
-COMMANDS = ("run", "start", "stop", "annotate", "fom", "report", "query", "serve", "collector", "doctor")
+COMMANDS = (
+    "run",
+    "start",
+    "stop",
+    "annotate",
+    "fom",
+    "report",
+    "query",
+    "serve",
+    "top",
+    "export",
+    "collector",
+    "doctor",
+)
 
 
 def load_command(name: str) -> click.Command | None:

@@ -84,7 +84,7 @@ def print_table(data: Mapping[str, Any], file: TextIO) -> None:
     file.writelines(line + "\n" for line in lines)
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     cell = printable(cell)
     return (
@@ -97,6 +97,6 @@ def print_csv(data: Mapping[str, Any], file: TextIO) -> None:
 
     found = series_of(data)
     names = label_names(found)
-    rows = [[_inert(cell) for cell in row] for row in _rows(found, names)]
-    frame = pd.DataFrame(rows, columns=[*map(_inert, names), "time", "value"])
+    rows = [[inert(cell) for cell in row] for row in _rows(found, names)]
+    frame = pd.DataFrame(rows, columns=[*map(inert, names), "time", "value"])
     file.write(encodable(frame.to_csv(index=False, lineterminator="\n"), file))

@@ -29,7 +29,7 @@ def print_summary(summary: Summary, file: TextIO) -> None:
         out.line()
         out.paragraph(section.title, "bold cyan")
         if section.table:
-            _print_table(out, section.table)
+            print_table(out, section.table)
         for line in section.lines:
             out.paragraph(line, "dim" if section.table else "", Text(INDENT), hang=2)
 
@@ -43,7 +43,7 @@ def _print_headlines(out: Terminal, headlines: list[Headline]) -> None:
         out.paragraph(headline.detail, "dim", lead)
 
 
-def _print_table(out: Terminal, table: Table) -> None:
+def print_table(out: Terminal, table: Table) -> None:
     rows = [[out.text(heading[line], "dim") for heading in table.headings] for line in (0, 1)]
     rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.cells] for row in table.rows]
     names, *widths = (max(cell.cell_len for cell in column) for column in zip(*rows))

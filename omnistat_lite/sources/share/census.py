@@ -62,6 +62,9 @@ class Census:
         self.seconds_since_last = 0.0
         self.io_readable = os.path.exists(f"{self._proc}/self/io")
 
+    def is_stranger(self, pid: int) -> bool:
+        return pid in self._strangers
+
     def take(self) -> list[Member]:
         """Read every member anew, and return those that have ended."""
         ended = []

@@ -78,8 +78,10 @@ class Inbox(Source):
                             )
 
     def _is_the_jobs(self, pid: int, parent: int | None) -> bool:
-        members = self._tracker.census.members
-        if pid not in members and parent not in members:
+        census = self._tracker.census
+        members = census.members
+        # This look also keeps the CPU time of our own `annotate` and `fom` out of the job's.
+        if pid not in members and not census.is_stranger(pid):
             self._tracker.look()
         return pid in members or parent in members
 

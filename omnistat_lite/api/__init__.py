@@ -1,0 +1,93 @@
+"""A job in a notebook: its summary, and PromQL results as DataFrames."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pandas as pd
+
+from omnistat_lite.analysis.promql import evaluate
+from omnistat_lite.analysis.summarize import summarize
+from omnistat_lite.config.load import load_settings
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.job.facts import Job
+from omnistat_lite.launcher.finding import binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.report.query_result import label_names, series_of
+from omnistat_lite.store.fill import fill
+from omnistat_lite.store.private import private_server
+
+
+def open_job(
+    data: str | os.PathLike[str] | None = None, job: str | int | None = None, attempt: int | None = None
+) -> OpenJob:
+    """The newest job in the data folder, or the one named. `data` may also be one job's own folder."""
+    return OpenJob(None if data is None else os.fspath(data), None if job is None else str(job), attempt)
+
+
+class OpenJob:
+    """It has a VictoriaMetrics of its own until it is closed or dropped."""
+
+    def __init__(self, data: str | None, job_id: str | None, attempt: int | None) -> None:
+        self._settings = settings = load_settings(None, os.environ, data=data)
+        self._recordings = choose_attempts(choose_job(settings, job_id, data_given=bool(data)), attempt)
+        self._summary: dict[str, Any] | None = None
+        stack = contextlib.ExitStack()
+        self._close = weakref.finalize(self, stack.close)
+        # A server ends with the thread that started it, and the caller's may be a brief one.
+        starter = ThreadPoolExecutor(1)
+        stack.callback(starter.shutdown, wait=False)
+        server = private_server(binary_at_hand(settings), self._recordings)
+        self._client = starter.submit(stack.enter_context, server).result()
+
+    def __enter__(self) -> OpenJob:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._close()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The object that `report --json` prints."""
+        if self._summary is None or self._summary["job"]["state"] == "running":
+            self._summary = summarize(self._client, self._jobs())[0].to_json()
+        return self._summary
+
+    def query(self, promql: str) -> pd.DataFrame:
+        """At the job's last sample. `$span` stands for its duration."""
+        return _frame(evaluate(self._client, self._jobs(), promql, over_span=False))
+
+    def query_range(self, promql: str) -> pd.DataFrame:
+        """Over the whole job."""
+        return _frame(evaluate(self._client, self._jobs(), promql, over_span=True))
+
+    def _jobs(self) -> list[Job]:
+        """Up to date, if the job is still running."""
+        if not self._close.alive:
+            raise OmnistatError("this job has been closed. Call open_job again.")
+        newest = self._recordings[-1]
+        if newest.job.end_ms is None:
+            newest.job = newest.folder.load()
+            fill(self._client, [newest.folder.journal])
+        newest.job.adopt(self._settings)
+        return [each.job for each in self._recordings]
+
+
+def _frame(data: dict[str, Any]) -> pd.DataFrame:
+    found = series_of(data)
+    names = label_names(found)
+    rows = [
+        [*(series.labels.get(name) for name in names), round(1000 * time), float(value)]
+        for series in found
+        for time, value in series.points
+    ]
+    # A label may itself be called time or value.
+    columns = [f"label_{name}" if name in ("time", "value") else name for name in names]
+    frame = pd.DataFrame(rows, columns=[*columns, "time", "value"]).astype({"time": "int64", "value": float})
+    return frame.assign(time=pd.to_datetime(frame["time"], unit="ms", utc=True))

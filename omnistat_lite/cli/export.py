@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import sys
+
+import click
+
+from omnistat_lite import metrics
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import opened_job
+
+
+@click.command()
+@options.data
+@options.job
+@options.attempt
+@options.config
+def export(data: str | None, job_id: str | None, attempt: int | None, config: str | None) -> None:
+    """Print every sample of a job as CSV.
+
+    \b
+    Example:
+      omnistat-lite export --job 1234 > 1234.csv
+    """
+    from omnistat_lite.report.samples_csv import write_samples
+
+    with opened_job(data, job_id, attempt, config) as (client, recordings):
+        # Without the index's own bookkeeping.
+        wanted = (
+            f'__name__!~"up|scrape_.*|{metrics.RECEIPT.name}",jobid={metrics.quote(recordings[0].job.id)}'
+        )
+        nodes = dict.fromkeys(node for each in recordings for node in each.job.nodes)
+        by_node = (client.export([f"{wanted},instance={metrics.quote(node)}"]) for node in nodes)
+        write_samples((series for node in by_node for series in node), sys.stdout)

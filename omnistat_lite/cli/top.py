@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+import time
+
+import click
+
+from omnistat_lite.cli import options
+
+_ENTER, _LEAVE = (
+    "\x1b[?1049h\x1b[?25l",
+    "\x1b[?25h\x1b[?1049l",
+)  # the terminal's second screen, without a cursor
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Print one screen and exit, as it does when piped.")
+@options.data
+@options.job
+@options.config
+def top(once: bool, data: str | None, job_id: str | None, config: str | None) -> None:
+    """Watch a running job, from a login node too. Ctrl-C ends it.
+
+    \b
+    Example:
+      omnistat-lite top --job 1234
+    """
+    from omnistat_lite.journal.tail import Tail
+    from omnistat_lite.launcher.finding import choose_job
+    from omnistat_lite.report.live import screen
+
+    folder = choose_job(options.settings(config, data), job_id, data_given=bool(data))[-1].folder
+    tail = Tail(folder.journal)
+
+    def look(rows: int) -> tuple[str, bool]:
+        job = folder.load()
+        tail.catch_up()
+        state = "interrupted" if job.state == "running" and job.supervisor_alive() is False else job.state
+        return screen(job, state, tail.nodes, job.end_ms or time.time() * 1000, rows), state == "running"
+
+    live = sys.stdout.isatty() and not once
+    text, running = look(shutil.get_terminal_size().lines if live else 80)
+    if live and running:
+        print(_ENTER, end="")
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                while running:
+                    rows = shutil.get_terminal_size().lines
+                    print("\x1b[H" + "\x1b[K\n".join(text.splitlines()[:rows]) + "\x1b[J", end="", flush=True)
+                    time.sleep(1 + len(tail.nodes) / 200)
+                    text, running = look(rows)
+        finally:
+            print(_LEAVE, end="")
+    print(text, end="")

@@ -1,0 +1,60 @@
+"""Follows the ends of a journal's files, for the newest values."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from omnistat_lite.journal.block import HEADER, MAGIC, Block
+from omnistat_lite.journal.segment import list_segments
+
+_LOOK_BACK_BYTES = 128 << 10
+
+
+class Latest(NamedTuple):
+    time_ms: int
+    value: float
+    rate: float | None = None  # growth a second, for a counter
+
+
+class Tail:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offsets: dict[Path, int] = {}
+        self.nodes: dict[str, dict[str, Latest]] = {}  # by node, then by series
+
+    def catch_up(self) -> None:
+        for path in list_segments(self._folder):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                start = max(self._offsets.get(path, 0), file.seek(0, 2) - _LOOK_BACK_BYTES)
+                file.seek(start)
+                self._offsets[path] = start + self._take_blocks(file.read(_LOOK_BACK_BYTES))
+
+    def _take_blocks(self, data: bytes) -> int:
+        """Returns where the last whole one ends. What follows may still be on its way."""
+        done = position = 0
+        while 0 <= (position := data.find(MAGIC, position)) <= len(data) - HEADER.size:
+            end = position + HEADER.size + HEADER.unpack_from(data, position)[-1]
+            if block := Block.verify(data[position:end]):
+                with contextlib.suppress(ValueError, LookupError, TypeError, struct.error, zlib.error):
+                    self._take(block)
+                done = position = end
+            else:
+                position += 1
+        return done
+
+    def _take(self, block: Block) -> None:
+        labels, tables = block.unpack()
+        known = self.nodes.setdefault(labels["instance"], {})
+        for table in tables:
+            time_ms = table.times[-1]
+            for series, value in zip(table.series, table.values[-len(table.series) :]):
+                before = known.get(series)
+                if before is None:
+                    known[series] = Latest(time_ms, value)
+                elif time_ms > before.time_ms:
+                    rate = 1000 * (value - before.value) / (time_ms - before.time_ms)
+                    known[series] = Latest(time_ms, value, rate if rate >= 0 else None)
