@@ -1,0 +1,32 @@
+"""The findings, scored on generated jobs whose faults are known."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from support.synthetic import Scenario, scenarios, score, summarized_jobs, write_job
+from support.synthetic.faults import FAULTS
+
+
+def test_half_the_set_is_healthy_and_every_rule_is_planted_twice():
+    kinds = [scenario.kind for scenario in scenarios(np.random.default_rng(1))]
+    planted = Counter(FAULTS[kind].rule for kind in kinds if kind in FAULTS)
+    assert len(kinds) == 2 * sum(planted.values()) >= 64
+    assert set(FAULTS) <= set(kinds)
+    assert min(planted.values()) >= 2
+
+
+def test_planted_faults_are_found_and_healthy_jobs_are_left_alone(tmp_path, record_property):
+    result = score(summarized_jobs(tmp_path, seed=1))
+    record_property("result", result.headline())
+    assert result.found >= 0.95 * result.planted, str(result)
+    assert len(result.false_alarms) <= 1, str(result)
+
+
+def test_a_planted_fault_reaches_the_report(tool):
+    scenario = Scenario("7", "small kernels", vendor="amd", nodes=2, gpus=2, gpu_percent=21)
+    recording = write_job(tool.folder / "data", scenario, np.random.default_rng(1))
+    summary = tool.report("--data", str(recording.folder.path))
+    assert summary["totals"]["gpu_utilization_percent"] == pytest.approx(21, abs=0.5)
+    assert summary["coverage"]["gaps"] == []
+    assert [finding["rule"] for finding in summary["findings"]] == ["low-gpu-use"]
