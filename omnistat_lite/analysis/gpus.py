@@ -60,6 +60,12 @@ def _gpu_usage(
         for trace in samples.all(names.throttled, card=card)
     }
     pcie = samples.summed(names.pcie, card=card)
+    link = samples.one(names.link_read, card=card)
+    if link and link.values[-1] > link.values[0]:
+        traffic = Curve.of_counter(link._replace(values=1024 * link.values))
+        plots.add("gpu_traffic", f"{samples.node} GPU {card}", traffic)
+    elif pcie:
+        plots.add("gpu_traffic", f"{samples.node} GPU {card}", Curve.of_gauge(pcie, slow))
     return GpuUsage(
         samples.node,
         card,
@@ -89,6 +95,7 @@ def _gpu_usage(
         occupancy_percent=stat(names.occupied_units, 100 / units) if units else None,
         decoder_percent=stat(names.decoder),
         encoder_percent=stat(names.encoder),
+        owner_known=info.labels.get("held") != "unknown",
     )
 
 

@@ -59,6 +59,10 @@ def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: Ti
             usage.memory_bytes = Stat(stat.mean, stat.max if window.part else max(stat.max, *peaks), stat.min)
     if cache := samples.one(metrics.JOB_CACHE):
         usage.cache_bytes = Curve.of_gauge(cache, window).stat(window)
+    usage.oom_kills = counted(metrics.JOB_OOM_KILLS)[0]
+    for key, metric in (("runnable", metrics.JOB_RUNNABLE), ("cores_allowed", metrics.JOB_CORES_ALLOWED)):
+        if trace := samples.one(metric):
+            plots.add(key, samples.node, Curve.of_gauge(trace, window))
     usage.whole_node = _whole_node(samples, window, plots)
     return usage
 
@@ -98,4 +102,5 @@ def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) ->
         cpu_energy_joules=grown(metrics.ENERGY, part="cpu"),
         memory_energy_joules=grown(metrics.ENERGY, part="memory"),
         energy_joules=grown(metrics.ENERGY, part="node"),
+        physical_cores=int(samples.highest(metrics.HOST_PHYSICAL_CORES) or 0) or None,
     )

@@ -10,6 +10,7 @@ from omnistat_lite.analysis.attempts import Attempt, attempts_of
 from omnistat_lite.analysis.coverage import as_time, node_coverage
 from omnistat_lite.analysis.curves import Window, total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
+from omnistat_lite.analysis.findings import judge
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.nodes import node_usage
 from omnistat_lite.analysis.phases import find_merits, find_phases, spans_of
@@ -18,6 +19,7 @@ from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import Coverage, JobFacts, Missing, Overhead, Stat, Summary, Totals
 from omnistat_lite.analysis.timeline import Timeline, TimelineBuilder
 from omnistat_lite.analysis.totals import totals
+from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.store.client import Client
 
@@ -37,6 +39,7 @@ def summarize(
     *,
     step_spellings: set[str] | None = None,
     phase: str | None = None,
+    thresholds: Thresholds | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Summary, Timeline]:
     """`jobs` are one job's attempts, in order. The time between them does not count."""
@@ -81,7 +84,10 @@ def summarize(
     summary.notes = list(dict.fromkeys(summary.notes))
     summary.phases = plots.phases.usages()
     summary.totals = totals(job, window.seconds, summary.nodes, summary.gpus)
-    return summary, plots.build()
+    timeline = plots.build()
+    limits = thresholds or Thresholds()
+    summary.findings, summary.judged = judge(summary, timeline, job, limits, whole=not window.part)
+    return summary, timeline
 
 
 def _narrowed(

@@ -123,6 +123,11 @@ class Finding:
     severity: str  # "critical", "warning" or "info"
     message: str  # the evidence and the waste
     advice: str  # what to change
+    nodes: list[str] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)  # such as "node1 GPU 0"
+    wasted_gpu_hours: float | None = None
+    wasted_core_hours: float | None = None  # of physical cores
+    wasted_kwh: float | None = None  # of the GPUs
 
 
 @dataclass
@@ -163,6 +168,7 @@ class WholeNode:
     cpu_energy_joules: float | None = None
     memory_energy_joules: float | None = None
     energy_joules: float | None = None  # all of it, the GPUs included
+    physical_cores: int | None = None
 
 
 @dataclass
@@ -183,6 +189,7 @@ class NodeUsage:
     disk_read_bytes: float | None = None  # the part of the I/O that reached a local disk
     disk_written_bytes: float | None = None
     seconds: float = 0  # for which the job held the node
+    oom_kills: float | None = None  # processes killed for want of memory
 
 
 @dataclass
@@ -217,6 +224,7 @@ class GpuUsage:
     occupancy_percent: Stat | None = None
     decoder_percent: Stat | None = None
     encoder_percent: Stat | None = None
+    owner_known: bool = True  # False: it is shown only because nothing says whose it is
 
 
 @dataclass
@@ -278,7 +286,8 @@ class Summary:
     steps: list[StepUsage] = field(default_factory=list)
     attempts: list[AttemptFacts] = field(default_factory=list)
     kernels: list[Any] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # worst first
+    judged: bool = True  # False: too few samples for the rules about use
 
     def phase_totals(self) -> list[PhaseTotal]:
         rounds: dict[str, list[PhaseUsage]] = {}

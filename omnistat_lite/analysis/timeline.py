@@ -37,6 +37,7 @@ class Timeline:
     seconds: float  # every panel runs from 0 to here
     panels: list[Panel]  # in reading order; none is empty
     phases: list[tuple[float, float, str]] = field(default_factory=list)  # start, end and name, to be shaded
+    unplotted: list[Panel] = field(default_factory=list)  # only the findings need these
 
 
 # key: title, unit, scope
@@ -55,6 +56,12 @@ _PANELS = {
     "network_in": ("Network, receiving", "bytes/s", "node"),
     "network_out": ("Network, sending", "bytes/s", "node"),
 }
+_UNPLOTTED = {
+    "gpu_traffic": ("GPU traffic", "bytes/s", "gpu"),
+    "runnable": ("Processes that want a core", "cores", "job"),
+    "cores_allowed": ("Cores that they may use", "cores", "job"),
+}
+_ALL = _PANELS | _UNPLOTTED
 
 
 class TimelineBuilder:
@@ -67,8 +74,8 @@ class TimelineBuilder:
         ]
         self._window = window
         self._starts, self._ends = window.buckets(MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3)
-        self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _PANELS}
-        self._limits: dict[str, set[float | None]] = {key: set() for key in _PANELS}
+        self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _ALL}
+        self._limits: dict[str, set[float | None]] = {key: set() for key in _ALL}
 
     def add(self, key: str, column: str, curve: Curve | None, limit: float | None = None) -> None:
         if curve is None:
@@ -85,11 +92,12 @@ class TimelineBuilder:
     def build(self) -> Timeline:
         widths = (self._ends - self._starts) / 1000
         middles = np.cumsum(widths) - widths / 2
-        panels = []
+        timeline = Timeline(self._window.seconds, [], self._shaded)
         for key, columns in self._columns.items():
             if columns:
                 stacked = np.stack(list(columns.values()), axis=-1)
                 mean, low, high = (pd.DataFrame(each, middles, list(columns)) for each in stacked)
                 limit = self._limits[key].pop() if len(self._limits[key]) == 1 else None
-                panels.append(Panel(key, *_PANELS[key], mean, low, high, limit))
-        return Timeline(self._window.seconds, panels, self._shaded)
+                panels = timeline.panels if key in _PANELS else timeline.unplotted
+                panels.append(Panel(key, *_ALL[key], mean, low, high, limit))
+        return timeline

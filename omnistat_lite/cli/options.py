@@ -11,7 +11,7 @@ import click
 from omnistat_lite import rms
 from omnistat_lite.config import values
 from omnistat_lite.config.load import load_settings
-from omnistat_lite.config.settings import Settings
+from omnistat_lite.config.settings import Settings, Thresholds
 from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
 
 
@@ -50,6 +50,11 @@ strict = click.option(
 
 def settings(config: str | None, data: str | None, interval: str | None = None) -> Settings:
     return load_settings(config, os.environ, data=data, interval=interval)
+
+
+def thresholds(config: str | None, data: str | None) -> Thresholds:
+    """For a command that has already read its settings, and warned of what was amiss in them."""
+    return load_settings(config, os.environ, data=data, warn=lambda warning: None)
 
 
 def settings_or_defaults(config: str | None, data: str | None, interval: str | None = None) -> Settings:

@@ -9,13 +9,14 @@ from typing import TypeVar
 from omnistat_lite.config import values
 from omnistat_lite.config.values import MAX_INTERVAL, MIN_INTERVAL
 
-__all__ = ["MAX_INTERVAL", "MIN_INTERVAL", "Settings"]
+__all__ = ["MAX_INTERVAL", "MIN_INTERVAL", "Settings", "Thresholds"]
 
 T = TypeVar("T")
 
 COLLECTORS = "omnistat.collectors"
 ENERGY = "omnistat.energy"
 EXTERNAL = "omnistat.collectors.external"
+FINDINGS = "omnistat.findings"
 RMS = "omnistat.collectors.rms"
 QUERY = "omnistat.query"
 USERMODE = "omnistat.usermode"
@@ -26,7 +27,28 @@ def _key(section: str, parse: Callable[[str, Mapping[str, str]], T], default: T)
 
 
 @dataclass(frozen=True)
-class Settings:
+class Thresholds:
+    """Where each finding begins."""
+
+    min_samples: float = _key(FINDINGS, values.factor, 20.0)
+    request_minutes: float = _key(FINDINGS, values.factor, 5.0)
+    low_gpu_percent: float = _key(FINDINGS, values.factor, 25.0)
+    low_cpu_percent: float = _key(FINDINGS, values.factor, 65.0)
+    imbalance_percent: float = _key(FINDINGS, values.factor, 35.0)
+    wait_percent: float = _key(FINDINGS, values.factor, 15.0)
+    wait_minutes: float = _key(FINDINGS, values.factor, 30.0)
+    starved_percent: float = _key(FINDINGS, values.factor, 20.0)
+    memory_request_percent: float = _key(FINDINGS, values.factor, 30.0)
+    time_request_percent: float = _key(FINDINGS, values.factor, 25.0)
+    memory_limit_percent: float = _key(FINDINGS, values.factor, 90.0)
+    memory_growth_percent: float = _key(FINDINGS, values.factor, 25.0)
+    throttled_percent: float = _key(FINDINGS, values.factor, 10.0)
+    corrected_errors: float = _key(FINDINGS, values.factor, 100.0)
+    gap_percent: float = _key(FINDINGS, values.factor, 5.0)
+
+
+@dataclass(frozen=True)
+class Settings(Thresholds):
     """Plain JSON values only: collectors on other nodes get a copy. Paths are absolute."""
 
     port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one

@@ -30,6 +30,7 @@ class Section:
     title: str
     table: Table | None = None
     lines: list[str] = field(default_factory=list)  # sentences beneath the table
+    strong_lines: set[int] = field(default_factory=set)  # the indices of those that stand out
 
 
 @dataclass

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.report.content import Headline, compose
-from omnistat_lite.report.tables import Table
+from omnistat_lite.report.tables import Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 
 INDENT = "  "
@@ -25,13 +25,21 @@ def print_summary(summary: Summary, file: TextIO) -> None:
         out.paragraph(value, lead=Text(f"{INDENT}{label:<11}", "dim"))
     out.line()
     _print_headlines(out, content.headlines)
-    for section in content.sections:
+    print_sections(out, content.sections)
+
+
+def print_sections(out: Terminal, sections: list[Section]) -> None:
+    for section in sections:
         out.line()
         out.paragraph(section.title, "bold cyan")
         if section.table:
             print_table(out, section.table)
-        for line in section.lines:
-            out.paragraph(line, "dim" if section.table else "", Text(INDENT), hang=2)
+        for i, line in enumerate(section.lines):
+            if i - 1 in section.strong_lines:
+                out.paragraph(line, lead=Text(f"{INDENT}  -> "))
+            else:
+                style = "bold" if i in section.strong_lines else "dim" if section.table else ""
+                out.paragraph(line, style, Text(INDENT), hang=2)
 
 
 def _print_headlines(out: Terminal, headlines: list[Headline]) -> None:
@@ -46,6 +54,7 @@ def _print_headlines(out: Terminal, headlines: list[Headline]) -> None:
 def print_table(out: Terminal, table: Table) -> None:
     rows = [[out.text(heading[line], "dim") for heading in table.headings] for line in (0, 1)]
     rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.cells] for row in table.rows]
+    rows = rows if any(top for top, _ in table.headings) else rows[1:]
     names, *widths = (max(cell.cell_len for cell in column) for column in zip(*rows))
     room = out.width - len(INDENT) - sum(widths)
     gap = 2 if names + 2 * len(widths) <= room else 1

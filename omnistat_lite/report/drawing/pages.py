@@ -124,8 +124,13 @@ class Pages:
         self.y += 22
         if section.table:
             self._add_table(section.table)
-        for line in section.lines:
-            self._add_lines(line, SMALL if section.table else BODY)
+        for i, line in enumerate(section.lines):
+            if i in section.strong_lines:
+                self._make_room(48)
+                self.y += 3
+                self._add_lines(line, STRONG)
+            else:
+                self._add_lines(line, SMALL if section.table else BODY)
         self.y += 3
 
     def _add_lines(self, words: str, type_: Type) -> None:

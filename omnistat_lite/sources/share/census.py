@@ -13,6 +13,7 @@ from omnistat_lite.sources.files import number_after
 from omnistat_lite.sources.share.cgroup import Cgroup
 
 _STEP_DAEMON = "slurmstepd"
+_AFFINITY = re.compile(rb"Cpus_allowed:\s*([0-9a-f][0-9a-f,]*)")
 _SETTLING_SECONDS = 3.0  # a scheduler's new task takes its user and environment a moment after its pid
 
 
@@ -35,6 +36,7 @@ class Member:
     mapped: int = 0
     peak: int = 0
     recent_cores: float = 0
+    affinity: int = 0  # a bit for each hardware thread that it may run on
     step: str | None = None
     step_name: str | None = None
 
@@ -180,6 +182,8 @@ class Census:
                 1024 * (number_after(status, key) or 0)
                 for key in (b"RssAnon:", b"RssShmem:", b"RssFile:", b"VmHWM:")
             )
+            if member.stat.state == "R" and (mask := _AFFINITY.search(status)):
+                member.affinity = int(mask[1].replace(b",", b""), 16)
             read, written = _io(f"{folder}/io")
             if member.role is Role.RUN:  # only its children's I/O is the job's
                 own_read, own_written = _io(f"{folder}/task/{member.stat.pid}/io")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path, PurePosixPath
 
@@ -44,6 +45,7 @@ class Cgroup:
         own = _groups(read_text(context.proc / "self/cgroup") or "")
         paths = {name: _job_path(path, context.job) for name, path in own.items() if context.job}
         self._paths = {name: path for name, path in paths.items() if path}
+        self._kills: dict[str, int] = {}  # by group, since a step's goes when the step ends
 
     def holds(self, pid: int) -> bool:
         if not self._paths:
@@ -76,6 +78,19 @@ class Cgroup:
             if anonymous is not None and files is not None and shared is not None:
                 return anonymous + shared, files - shared  # the kernel files shared memory under cache
         return None
+
+    def oom_kills(self) -> int | None:
+        """On v1 a kill counts only in the victim's own group, so those beneath the job's are added."""
+        if (table := self._read(_V2, "memory.events")) is not None:
+            return number_after(table, b"oom_kill ")
+        if "memory" not in self._paths:
+            return None
+        top = Path(self._root, "memory", *self._paths["memory"].parts[1:])
+        for folder, _, _ in os.walk(top):
+            table = (read_text(Path(folder, "memory.oom_control")) or "").encode()
+            if (kills := number_after(table, b"oom_kill ")) is not None:
+                self._kills[folder] = kills
+        return sum(self._kills.values()) if self._kills else None
 
     def disk_bytes(self) -> tuple[int, int] | None:
         """Read and written. A volume's bytes show again on its disks, so only real disks count."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import deque
 
 from omnistat_lite import metrics
@@ -13,6 +15,7 @@ from omnistat_lite.sources.share.inbox import Inbox
 from omnistat_lite.sources.share.memory import MemoryCount
 from omnistat_lite.sources.share.tracker import Tracker
 
+_KILLS_SECONDS = 5.0
 _RATE_SECONDS = 0.75  # the kernel counts CPU time in hundredths, so a shorter span is mostly rounding
 
 
@@ -38,6 +41,8 @@ class JobShare(Source):
         self._cgroup_cpu_before = self._cgroup_cpu()
         self._cgroup_has_memory = cgroup.memory_bytes() is not None
         self._disks_before = cgroup.disk_bytes()
+        self._kills_before = self._kills = cgroup.oom_kills()
+        self._kills_read_at, self._members_then = uptime(), 0
         self._cpu_series = metrics.JOB_CPU_SECONDS.series(method=_method(self._cgroup_cpu_before is not None))
         self._memory_series = metrics.JOB_MEMORY.series(method=_method(self._cgroup_has_memory))
         if not tracker.census.io_readable:
@@ -55,6 +60,8 @@ class JobShare(Source):
                 **self._read_cpu(),
                 **self._read_memory(),
                 **self._read_io(),
+                **self._read_binding(),
+                **self._read_kills(),
                 metrics.TOOL_CPU_SECONDS.name: round(tracker.ledger.tool_cpu, 3),
                 metrics.TOOL_MEMORY.name: self._tool_memory.count(tracker.members(Role.TOOL, Role.RUN)),
                 **self._granted,
@@ -102,6 +109,24 @@ class JobShare(Source):
             reading[metrics.JOB_DISK_READ.name] = disks[0] - self._disks_before[0]
             reading[metrics.JOB_DISK_WRITTEN.name] = disks[1] - self._disks_before[1]
         return reading
+
+    def _read_binding(self) -> Reading:
+        runnable = [member for member in self._tracker.members(Role.JOB) if member.stat.state == "R"]
+        allowed = functools.reduce(operator.or_, (member.affinity for member in runnable), 0)
+        return {
+            metrics.JOB_RUNNABLE.name: len(runnable),
+            metrics.JOB_CORES_ALLOWED.name: bin(allowed).count("1"),
+        }
+
+    def _read_kills(self) -> Reading:
+        """Cgroup v1 has a file for every task, so it is read now and then, or as processes come and go."""
+        if self._kills_before is None:
+            return {}
+        members = len(self._tracker.members(Role.JOB))
+        if members != self._members_then or uptime() - self._kills_read_at >= _KILLS_SECONDS:
+            self._kills = self._cgroup.oom_kills() or self._kills
+            self._kills_read_at, self._members_then = uptime(), members
+        return {metrics.JOB_OOM_KILLS.name: (self._kills or 0) - self._kills_before}
 
     def close(self) -> None:
         self._tracker.close()

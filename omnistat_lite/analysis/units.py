@@ -1,0 +1,80 @@
+"""Figures in the units that people read. What was not measured is "n/a", never 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+NOT_MEASURED = "n/a"
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if 0 < abs(value) < 0.005:
+        return "<0.01"
+    decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def _scaled(value: float, base: int, names: Sequence[str]) -> str:
+    power = 0
+    while abs(value) >= 999.5 and power < len(names) - 1:
+        value, power = value / base, power + 1
+    return f"{number(value)} {names[power]}"
+
+
+def _size(value: float) -> str:
+    return _scaled(value, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def _duration(seconds: float) -> str:
+    if 0 < seconds < 0.1:
+        return f"{number(seconds * 1000)} ms"
+    if seconds < 59.95:
+        return f"{number(seconds)} s"
+    rest = round(seconds) if seconds < 3600 else round(seconds / 60) * 60
+    parts = []
+    for name, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        whole, rest = divmod(rest, length)
+        if whole:
+            parts.append(f"{whole:,} {name}")
+    return " ".join(parts)
+
+
+def _in_full(value: float) -> str:
+    if abs(value) < 1e9:
+        return f"{value:,.12g}"
+    power = math.floor(math.log10(abs(value)))
+    return f"{value / 10.0**power:.12g}e{power}"
+
+
+_WRITERS: dict[str, Callable[[float], str]] = {
+    "bytes": _size,
+    "bytes/s": lambda value: _size(value) + "/s",
+    "celsius": lambda value: f"{value:.0f} °C",
+    "cores": number,
+    "count": lambda value: f"{value:,.0f}",
+    "joules": lambda value: _scaled(value, 1000, ("J", "kJ", "MJ", "GJ", "TJ")),
+    "joules as Wh": lambda value: _scaled(value / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh")),
+    "mhz": lambda value: _scaled(value, 1000, ("MHz", "GHz")),
+    "percent": lambda value: "<1%" if 0 < value < 1 else f"{value:.0f}%",
+    "seconds": _duration,
+    "watts": lambda value: _scaled(value, 1000, ("W", "kW", "MW")),
+}
+
+
+def show(value: float | None, unit: str) -> str:
+    """`value` with its unit. One whose unit is unknown keeps its digits."""
+    if value is None or not math.isfinite(value):
+        return NOT_MEASURED
+    return _WRITERS.get(unit, _in_full)(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(when: datetime) -> str:
+    return when.strftime("%Y-%m-%d %H:%M:%S %Z").strip()
