@@ -21,6 +21,7 @@ def test_one_line_gives_a_report_with_every_sample_once(slurm, tool):
     )
     folder = tool.data / job
     assert sorted(path.name for path in folder.iterdir()) == [
+        "headline.json",
         "job.json",
         "job.log",
         "journal",

@@ -23,6 +23,8 @@ COMMANDS = (
     "query",
     "serve",
     "top",
+    "jobs",
+    "compare",
     "export",
     "collector",
     "doctor",

@@ -62,6 +62,10 @@ class JobFolder:
     def pdf(self) -> Path:
         return self.path / "report.pdf"
 
+    @property
+    def headline(self) -> Path:
+        return self.path / "headline.json"
+
     @classmethod
     def candidates(cls, data: Path, job: Job) -> Iterator[JobFolder]:
         """`17`, then `17.2` for a second recording of job 17, and so on."""
@@ -139,19 +143,25 @@ def list_folders(data: Path, pattern: str = "*") -> list[JobFolder]:
     return [each for each in folders if os.path.exists(each.facts) or os.path.isdir(each.journal)]
 
 
-def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[Recording]:
-    """Oldest first. One damaged folder does not hide the others."""
+def survey(data: Path, pattern: str = "*") -> tuple[list[Recording], list[OmnistatError]]:
+    """The recordings, oldest first, and what is wrong with the folders that are damaged."""
     found, errors = [], []
     for folder in list_folders(data, pattern):
         try:
             found.append(Recording(folder, folder.load()))
         except OmnistatError as error:
             errors.append(error)
+    return sorted(found, key=lambda each: each.job.start_ms), errors
+
+
+def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[Recording]:
+    """One damaged folder does not hide the others."""
+    found, errors = survey(data, pattern)
     if errors and not found:
         raise errors[0]
     if errors and warn_of_damage:
         warn(f"a job that may be newer is passed over: {errors[-1]}")
-    return sorted(found, key=lambda each: each.job.start_ms)
+    return found
 
 
 def _not_found(data: Path, job_id: str) -> OmnistatError:

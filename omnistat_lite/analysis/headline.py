@@ -1,0 +1,105 @@
+"""A job's headline figures, saved in its folder so that a listing needs no database."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.job.folder import Recording, replacing
+
+FORMAT = 1
+SEVERITIES = ("critical", "warning", "info")  # worst first
+_MAX_BYTES = 1 << 20
+
+
+@dataclass
+class Figures:
+    state: str  # as in the summary, or "unknown"
+    seconds: float | None = None
+    longest_attempt_seconds: float | None = None
+    gpu_utilization_percent: float | None = None
+    cpu_cores_mean: float | None = None
+    memory_max_bytes: float | None = None
+    memory_allocated_bytes: float | None = None
+    energy_joules: float | None = None
+    finding_rule: str | None = None
+    finding_severity: str | None = None
+    finding_message: str | None = None
+
+    @classmethod
+    def of(cls, summary: Summary) -> Figures:
+        totals = summary.totals
+        worst = summary.findings[0] if summary.findings else None
+        return cls(
+            summary.job.state,
+            summary.job.seconds,
+            max((each.seconds for each in summary.attempts), default=summary.job.seconds),
+            totals.gpu_utilization_percent,
+            totals.cpu_cores_mean,
+            totals.memory_max_bytes,
+            totals.memory_allocated_bytes,
+            totals.energy_joules,
+            *((worst.rule, worst.severity, worst.message) if worst else ()),
+        )
+
+
+def save_headline(recordings: Sequence[Recording], summary: Summary) -> bool:
+    """Into the last attempt's folder. The journals are the record, so failing at this loses nothing."""
+    folder = recordings[-1].folder
+    with contextlib.suppress(OSError, ValueError):
+        if summary.job.state == "running" or folder.path.stat().st_uid != os.geteuid():
+            return False
+        covers, before = _covered(recordings), _read(recordings[-1]).get("covers")
+        if isinstance(before, list) and len(before) > len(covers) and before[-len(covers) :] == covers:
+            return False  # the whole job's figures are not to give way to one attempt's
+        record = {"format": FORMAT, "covers": covers, **asdict(Figures.of(summary))}
+        with replacing(folder.headline) as draft:
+            draft.write_text(json.dumps(record, indent=1, allow_nan=False) + "\n", encoding="ascii")
+        return True
+    return False
+
+
+def load_headline(recordings: Sequence[Recording]) -> Figures | None:
+    """None unless it is sound and sums up just these recordings, as they are now."""
+    record = _read(recordings[-1])
+    with contextlib.suppress(OSError, KeyError):
+        if record["covers"] == _covered(recordings) and all(
+            _fits(record[each.name], str(each.type)) for each in fields(Figures)
+        ):
+            return Figures(**{each.name: record[each.name] for each in fields(Figures)})
+    return None
+
+
+def journal_files(recording: Recording) -> list[os.stat_result]:
+    return [path.stat() for path in recording.folder.journal.glob("*.journal")]
+
+
+def _covered(recordings: Sequence[Recording]) -> list[list[int]]:
+    """Each recording's start and end. One with no end may only have fallen silent, so its size stands in."""
+    return [
+        [each.job.start_ms, each.job.end_ms or sum(file.st_size for file in journal_files(each))]
+        for each in recordings
+    ]
+
+
+def _read(recording: Recording) -> dict[str, Any]:
+    path = recording.folder.headline
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if path.is_file() and path.stat().st_size <= _MAX_BYTES:
+            record = json.loads(path.read_bytes())
+            if isinstance(record, dict) and record.get("format") == FORMAT:
+                return record
+    return {}
+
+
+def _fits(value: Any, annotation: str) -> bool:
+    if value is None:
+        return annotation.endswith("None")
+    if annotation.startswith("str"):
+        return isinstance(value, str)
+    return type(value) in (int, float) and 0 <= value <= 2**64  # which NaN is not

@@ -1,0 +1,74 @@
+"""The jobs in a data folder, with what is known of each without a database."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from omnistat_lite.analysis.headline import Figures, journal_files, load_headline
+from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import Recording
+
+_TASKS = {"slurm": re.compile(r"(\d+)_\d+"), "pbs": re.compile(r"(\d+)\[\d+\]")}
+_SILENCE_SECONDS = 45  # beyond two intervals
+
+
+@dataclass
+class ListedJob:
+    recordings: list[Recording]  # its attempts, oldest first
+    figures: Figures
+    summarised: bool
+    id: str  # as users know it: an array's task is 17_3
+    array: str | None
+
+    @property
+    def job(self) -> Job:
+        return self.recordings[-1].job
+
+    @property
+    def start_ms(self) -> int:
+        return self.recordings[0].job.start_ms
+
+    @property
+    def failed(self) -> bool:
+        return self.figures.state == "interrupted" or bool(self.job.exit_code)
+
+
+def list_jobs(recordings: Iterable[Recording]) -> list[ListedJob]:
+    attempts: dict[str, list[Recording]] = {}
+    for each in recordings:
+        attempts.setdefault(each.job.id, []).append(each)
+    listed = []
+    for own in attempts.values():
+        saved = load_headline(own)
+        listed.append(ListedJob(own, saved or _from_facts(own), bool(saved), *_names(own[-1].job)))
+    return listed
+
+
+def _names(job: Job) -> tuple[str, str | None]:
+    if pattern := _TASKS.get(job.scheduler):
+        for name in (job.id, *job.aliases):
+            if task := pattern.fullmatch(name):
+                return name, task[1]
+    return job.id, None
+
+
+def _from_facts(recordings: Sequence[Recording]) -> Figures:
+    spans = [(each.job.end_ms - each.job.start_ms) / 1000 for each in recordings if each.job.end_ms]
+    return Figures(_state(recordings[-1]), sum(spans) if len(spans) == len(recordings) else None)
+
+
+def _state(recording: Recording) -> str:
+    job = recording.job
+    if job.end_ms:
+        return job.state
+    if (alive := job.supervisor_alive()) is not None:
+        return "running" if alive else "interrupted"
+    with contextlib.suppress(OSError):
+        written = max([job.start_ms / 1000, *(file.st_mtime for file in journal_files(recording))])
+        if time.time() - written < _SILENCE_SECONDS + 2 * job.interval_seconds:
+            return "running"
+    return "unknown"

@@ -1,0 +1,42 @@
+"""A request in the words of a scheduler. It lies outside `findings`, which loads pandas."""
+
+from __future__ import annotations
+
+import math
+
+_PLAIN = {
+    "nodes": "{n} node{s}",
+    "gpus": "{n} GPU{s} a node",
+    "cores": "{n} core{s} a node",
+    "memory": "{n} GiB of memory a node",
+    "minutes": "{n} minutes",
+}
+_FLAGS = {
+    "slurm": {
+        "nodes": "--nodes={n}",
+        "gpus": "--gpus-per-node={n}",
+        "cores": "--cpus-per-task={n} for one task a node",
+        "memory": "--mem={n}G",
+        "minutes": "--time={clock}",
+    },
+    "flux": {  # it does not schedule memory
+        "nodes": "--nodes={n}",
+        "gpus": "--gpus-per-slot={n} for one slot a node",
+        "cores": "--cores-per-slot={n} for one slot a node",
+        "minutes": "--time-limit={n}m",
+    },
+    "pbs": {
+        "nodes": "-l select={n}",
+        "gpus": "-l select={nodes}:ngpus={n}",
+        "cores": "-l select={nodes}:ncpus={n}",
+        "memory": "-l select={nodes}:mem={n}gb",
+        "minutes": "-l walltime={clock}",
+    },
+}
+
+
+def request_words(scheduler: str, what: str, amount: float, nodes: int) -> str:
+    n = math.ceil(amount)
+    flag = _FLAGS.get(scheduler, {}).get(what)
+    words = f"{_PLAIN[what]} ({flag})" if flag else _PLAIN[what]
+    return words.format(n=n, s="s" * (n != 1), nodes=nodes, clock=f"{n // 60:02}:{n % 60:02}:00")

@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import opened_job, progress_bar
+from omnistat_lite.errors import tell
+from omnistat_lite.job.folder import JobFolder
+
+if TYPE_CHECKING:
+    from omnistat_lite.analysis.summary import Summary
+    from omnistat_lite.analysis.timeline import Timeline
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option(
+    "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
+)
+@options.data
+@options.config
+def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | None) -> None:
+    """Set two runs side by side. Each is a job's id or its folder.
+
+    \b
+    Example:
+      omnistat-lite compare 1234 1240 --pdf change.pdf
+    """
+    from omnistat_lite.report.comparison import print_comparison
+
+    (first, first_plots), (second, second_plots) = _read(a, data, config), _read(b, data, config)
+    print_comparison(first, second, sys.stdout)
+    sys.stdout.flush()
+    if pdf:
+        with progress_bar("Drawing the PDF") as progress:
+            from omnistat_lite.report.comparison_pdf import write_comparison_pdf
+
+            write_comparison_pdf((first, second), (first_plots, second_plots), pdf, progress)
+        tell(f"the PDF is {pdf}")
+
+
+def _read(run: str, data: str | None, config: str | None) -> tuple[Summary, Timeline]:
+    from omnistat_lite.analysis.summarize import summarize
+
+    # With --data, a bare 17 is a job in there, even if the working directory has a folder of that name.
+    is_folder = os.path.exists(JobFolder(Path(run)).facts) and (os.sep in run or not data)
+    with (
+        opened_job(run if is_folder else data, None if is_folder else run, None, config) as (client, found),
+        progress_bar("Summing up") as progress,
+    ):
+        return summarize(client, [each.job for each in found], progress=progress)

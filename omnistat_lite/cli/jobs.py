@@ -1,0 +1,108 @@
+from __future__ import annotations
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from omnistat_lite import rms
+from omnistat_lite.analysis.headline import Figures, save_headline
+from omnistat_lite.analysis.listing import ListedJob, list_jobs
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import opened_job
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, describe, tell, warn
+from omnistat_lite.job.folder import find_recordings, survey
+from omnistat_lite.report.units import counted
+
+MOST_WARNINGS = 3
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@click.option(
+    "--wait",
+    type=click.FloatRange(min=0),
+    default=20,
+    metavar="S",
+    help="Seconds to spend on jobs that have no saved figures yet; inf for all. [default: 20]",
+)
+@options.data
+@click.option("--job", "job_id", metavar="ID", help="One job, or the tasks of one array. [default: all]")
+@options.config
+def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, config: str | None) -> None:
+    """List the jobs in a data folder, or sum up an array.
+
+    \b
+    Example:
+      omnistat-lite jobs --job 1234
+    """
+    from omnistat_lite.report.listing import listing_json, print_array, print_listing
+
+    settings = options.settings(config, data)
+    folder = Path(settings.victoria_datadir)
+    recordings, damaged = survey(folder)
+    _warn_of([str(error) for error in damaged])
+    listed = list_jobs(recordings)
+    tasks = [each for each in listed if job_id and each.array == job_id.partition("[]")[0]]
+    if tasks:
+        listed = tasks
+    elif job_id or not listed:
+        wanted = find_recordings(folder, rms.spellings(job_id) if job_id else None)[0].job.id
+        listed = [each for each in listed if each.job.id == wanted]
+    _catch_up(listed, wait, settings, config)
+    if as_json:
+        print(json.dumps(listing_json(listed, settings, fold_arrays=bool(tasks) or not job_id), indent=2))
+    elif tasks:
+        print_array(tasks, settings, sys.stdout)
+    else:
+        print_listing(listed, sys.stdout, fold_arrays=not job_id)
+
+
+def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, config: str | None) -> None:
+    """Sum up the ended jobs that have no saved figures, newest first, for as long as there is time."""
+    waiting = [each for each in reversed(listed) if not each.summarised and each.figures.state != "running"]
+    if waiting and seconds:
+        limit = "" if seconds == float("inf") else f", for up to {seconds:g} s"
+        tell(f"summing up {counted(len(waiting), 'job')} with no saved figures{limit}")
+    began = told = time.monotonic()
+    tried, unsaved, problems = 0, 0, []
+    for each in waiting:
+        if time.monotonic() - began >= seconds:
+            break
+        tried += 1
+        try:
+            unsaved += not _sum_up(each, settings, config)
+        except (OmnistatError, OSError) as error:
+            problems.append(f"job {each.id} has no figures: {describe(error)}")
+        if time.monotonic() - told >= 5:  # as lines, since each job draws a progress bar of its own
+            told = time.monotonic()
+            tell(f"{tried:,} of {len(waiting):,} done")
+    _warn_of(problems)
+    if unsaved:
+        tell(
+            f"the figures of {counted(unsaved, 'job')} could not be saved, so the next listing is no faster. "
+            "That takes a folder that you own and may write, such as a copy"
+        )
+    if left := len(waiting) - tried:
+        again = "" if unsaved else ", or run this again"
+        tell(f"{counted(left, 'job')} not summed up yet. To go on, add --wait inf{again}")
+
+
+def _sum_up(listed: ListedJob, settings: Settings, config: str | None) -> bool:
+    """False if the work will have to be done again."""
+    from omnistat_lite.analysis.summarize import summarize
+
+    with opened_job(settings.victoria_datadir, listed.job.id, None, config) as (client, recordings):
+        summary, _ = summarize(client, [each.job for each in recordings], thresholds=settings)
+    listed.figures, listed.summarised = Figures.of(summary), True
+    return summary.job.state == "running" or save_headline(listed.recordings, summary)
+
+
+def _warn_of(problems: list[str]) -> None:
+    for problem in problems[:MOST_WARNINGS]:
+        warn(problem)
+    if len(problems) > MOST_WARNINGS:
+        warn(f"and {len(problems) - MOST_WARNINGS:,} more like that")
