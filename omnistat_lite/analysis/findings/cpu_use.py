@@ -41,7 +41,7 @@ def serial_code(seen: Evidence) -> Verdict | None:
         return None
     evidence = (
         f"ran on one core of {number(seen.cores[serial].mean())}:"
-        f" {show(means[serial].mean(), 'cores')} busy on average."
+        f" {show(means[serial].mean(), 'cores')} cores busy on average."
     )
     advice = "Turn on the program's threads or ranks, such as with OMP_NUM_THREADS." + ask(seen, "cores", 1)
     lost = serial * (seen.cores - seen.cpu)

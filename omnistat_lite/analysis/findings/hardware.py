@@ -59,10 +59,8 @@ def ecc_errors(seen: Evidence) -> Verdict | None:
     hit = (fatal > 0) | (mended >= max(seen.limits.corrected_errors, 1))
     if not hit.any():
         return None
-    evidence = (
-        f"had {counted(int(fatal.sum()), 'memory error')} that ECC could not correct,"
-        f" and {mended[hit].sum():,.0f} that it could."
-    )
+    kinds = ((fatal.sum(), "uncorrected ECC error"), (mended[hit].sum(), "corrected ECC error"))
+    evidence = f"had {' and '.join(counted(int(count), kind) for count, kind in kinds if count)}."
     worst = gpus[int((fatal if fatal.any() else mended).argmax())]
     advice = "Do not trust this run's results. " * bool(fatal.any())
     advice += _forward(seen, worst, "had ECC errors", "its memory")
