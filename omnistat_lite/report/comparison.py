@@ -53,7 +53,7 @@ _OF_MERITS = (("Figures of merit: last value", "", "last"), ("Figures of merit: 
 def change(a: float | None, b: float | None, unit: str) -> str:
     if a is None or b is None or not math.isfinite(b - a):
         return NOT_MEASURED
-    if a == b:
+    if math.isclose(a, b, rel_tol=1e-4):
         return "same"
     sign = "+" if b > a else "-"
     if unit == "percent":
