@@ -17,7 +17,7 @@ _MOST_ROWS = 3
 _NAME = Type(6, INK)
 
 
-def _rows(phases: Sequence[Span]) -> list[list[Span]]:
+def phase_rows(phases: Sequence[Span]) -> list[list[Span]]:
     rows: list[list[Span]] = []
     for phase in phases:
         free = next((row for row in rows if row[-1][1] <= phase[0] + 0.001), None)
@@ -29,7 +29,7 @@ def _rows(phases: Sequence[Span]) -> list[list[Span]]:
 
 
 def phase_strip_height(phases: Sequence[Span]) -> int:
-    return _ROW * len(_rows(phases))
+    return _ROW * len(phase_rows(phases))
 
 
 def draw_phases(
@@ -40,7 +40,7 @@ def draw_phases(
     bottom: float,
 ) -> None:
     names = list(dict.fromkeys(name for _, _, name in phases))
-    rows = _rows(phases)
+    rows = phase_rows(phases)
     for depth, row in enumerate(rows):
         y = top - _ROW * (len(rows) - depth)
         for name in dict.fromkeys(name for _, _, name in row):

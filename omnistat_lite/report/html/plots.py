@@ -1,0 +1,82 @@
+"""What the page's script needs to know of the timeline."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import to_hex
+
+from omnistat_lite.analysis.timeline import Panel, Timeline
+from omnistat_lite.errors import printable
+from omnistat_lite.report.drawing.chart import MOST_HEAT_ROWS, NOUNS, SCOPES
+from omnistat_lite.report.drawing.phases import phase_rows
+from omnistat_lite.report.drawing.style import SERIES
+from omnistat_lite.report.html.packing import EXACT, Series, pack, peak
+
+
+class Plots:
+    """Every panel gets a series for every node or GPU, so that the names are stored once."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._gpus, self._nodes = self._columns(of_gpus=True), self._columns(of_gpus=False)
+        self.series = [self._series(panel) for panel in timeline.panels]
+
+    def _columns(self, of_gpus: bool) -> list[str]:
+        panels = [panel for panel in self._timeline.panels if (panel.scope == "gpu") == of_gpus]
+        return list(dict.fromkeys(name for panel in panels for name in panel.mean.columns))
+
+    def _series(self, panel: Panel) -> Series:
+        names = self._gpus if panel.scope == "gpu" else self._nodes
+        frames = (panel.mean, panel.low, panel.high)
+        series = np.array([frame.reindex(columns=names).to_numpy().T for frame in frames], np.float32)
+        series[~np.isfinite(series)] = np.nan
+        return series
+
+    def description(self) -> dict[str, Any]:
+        phases = self._timeline.phases
+        names = dict.fromkeys(name for _, _, name in phases)
+        colours = {name: SERIES[i % len(SERIES)] for i, name in enumerate(names)}
+        return {
+            "seconds": max(self._timeline.seconds, 0.001),
+            "nodes": [printable(name) for name in self._nodes],
+            "gpus": [printable(name).rsplit(" GPU ", 1) for name in self._gpus],
+            "phaseRows": [
+                [(start, end, printable(name), colours[name]) for start, end, name in row]
+                for row in phase_rows(phases)
+            ],
+            "panels": [_describe(*each) for each in zip(self._timeline.panels, self.series)],
+            "colours": SERIES,
+            "shades": [to_hex(matplotlib.colormaps["viridis"](i)) for i in range(256)],
+            "mostHeatRows": MOST_HEAT_ROWS,
+        }
+
+
+def _describe(panel: Panel, series: Series) -> dict[str, Any]:
+    return {
+        "key": panel.key,
+        "title": panel.title + " (cores)" * (panel.unit == "cores"),
+        "unit": panel.unit,
+        "ofGpus": panel.scope == "gpu",
+        "scope": SCOPES[panel.scope],
+        "noun": NOUNS[panel.scope],
+        "measured": len(panel.mean.columns),
+        "limit": float(panel.limit) if panel.limit and panel.unit != "percent" else None,
+        "times": panel.mean.index.to_numpy(dtype=float).round(4).tolist(),
+        "top": peak(series),
+        "spread": pack(_spread(series), peak(series), EXACT),
+    }
+
+
+def _spread(series: Series) -> Series:
+    """The median twice: with the extremes around it, and with the quartiles. Never coarsened."""
+    mean, low, high = series
+    known = ~np.isnan(mean).all(axis=0)
+    lower, median, upper = quartiles = np.full((3, len(known)), np.nan)
+    if known.any():
+        quartiles[:, known] = np.nanpercentile(mean[:, known], (25, 50, 75), axis=0)
+    return np.array(
+        [(median, median), (np.fmin.reduce(low), lower), (np.fmax.reduce(high), upper)], np.float32
+    )

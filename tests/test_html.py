@@ -1,0 +1,182 @@
+"""The web page, in a real Chromium."""
+
+import numpy as np
+import pytest
+from selenium.webdriver.support.select import Select
+from support.browser import Browser
+from support.summaries import GIB, START, made_up_summary, made_up_timeline
+
+from omnistat_lite.analysis.summary import Finding, PhaseUsage, ProcessUsage
+from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.report.content import compose
+from omnistat_lite.report.html.page import write_html
+from omnistat_lite.report.units import show
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+HOSTILE = """</script><img src=x onerror="alert(1)">$$x^2$$ '&amp; {{1}} @y<!--"""
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def browser(chromium, page):
+    """Whatever a test does, the page must neither complain nor fetch anything."""
+    yield chromium
+    assert chromium.get_log("browser") == []
+    assert chromium.requests() == [page.as_uri()]
+
+
+def timeline_of(summary, *keys):
+    timeline = made_up_timeline(summary)
+    return Timeline(timeline.seconds, [panel for panel in timeline.panels if panel.key in keys])
+
+
+def put(panel, column, buckets, mean, low, high):
+    for frame, value in ((panel.mean, mean), (panel.low, low), (panel.high, high)):
+        frame.loc[frame.index[buckets], column] = value
+
+
+def spans(browser):
+    """The seconds at both edges of every plot, by the library's own scales."""
+    return browser.execute_script(
+        """return (await drawn).flatMap((chart) => chart.figuresAndPlaces).map(([figure]) => {
+            const {x_scale, bbox} = Bokeh.index.get_one(figure).frame;
+            return [x_scale.invert(bbox.left), x_scale.invert(bbox.right)];
+        })"""
+    )
+
+
+def test_a_small_job_is_told_in_full_with_its_values_gaps_and_phases(browser, page):
+    summary = made_up_summary(1, 2)
+    summary.findings = [Finding("idle-gpu", "critical", "GPU 1 was never used.", "Ask for --gpus=1.")]
+    timeline = timeline_of(summary, "gpu_memory", "cpu")
+    timeline.phases = [(0, 3000, "train"), (1000, 2000, "checkpoint")]
+    put(timeline.panels[0], "node1 GPU 0", slice(98, 103), 12.3 * GIB, 512 * 2**20, 61 * GIB)
+    put(timeline.panels[0], "node1 GPU 1", slice(98, 103), 0, 0, 0)
+    write_html(summary, timeline, page)
+    browser.open(page)
+
+    content, text = compose(summary), " ".join(browser.find("body").text.split())
+    words = [content.title, content.name, *(value for _, value in content.facts)]
+    words += [headline.value for headline in content.headlines]
+    for section in content.sections:
+        words += [section.title, *section.lines]
+        words += [" ".join(row.cells) for row in section.table.rows] if section.table else []
+    assert [each for each in words if each not in text] == []
+    assert browser.find("section .lead").text.endswith("GPU 1 was never used.")
+    assert "To keep this file small" not in text
+    assert browser.find("#cpu .phases").text.split() == ["train", "checkpoint"]
+
+    assert browser.hover("#gpu_memory .lines", 100.5 / 400) == [
+        "22 min 37 s · train · checkpoint",
+        "node1 GPU 0: 12.3 GiB (512 MiB to 61 GiB)",
+        "node1 GPU 1: 0 B",
+    ]
+    assert browser.hover("#cpu .lines", 0.625)[1:] == ["node1: no data"]
+    lines = browser.execute_script("return (await drawn)[1].lines.data.xs.map((x) => [x[0], x.at(-1)])")
+    assert lines == [[0, 3240], [3510, 5400], [0, 5400]]  # either side of the gap, and the limit
+
+    units = ("bytes", "bytes/s", "celsius", "cores", "mhz", "percent", "watts")
+    cases = [(value, unit) for unit in units for value in (0, 0.003, 0.4, 7.126, 99.96, 999.7, 1700, 3.3e8)]
+    written = browser.execute_script("return arguments[0].map((each) => show(...each))", cases)
+    assert written == [show(*each) for each in cases]
+
+
+def test_zoom_on_one_plot_moves_them_all(browser, page):
+    summary = made_up_summary(4, 4)
+    write_html(summary, timeline_of(summary, "gpu_power", "memory"), page)
+    browser.open(page)
+    browser.point("#gpu_power .heat", 0.25).click_and_hold().pause(0.4).perform()  # as a hand may
+    browser.point("#gpu_power .heat", 0.5).release().perform()
+    browser.settle()
+    assert spans(browser) == [pytest.approx([1350, 2700], abs=10)] * 3
+    assert browser.find("#node").get_property("value") == ""  # a drag is not a click on a row
+    assert browser.hover("#memory .lines", 0.5)[0].startswith("33 min")
+    browser.find("#later").click()
+    browser.settle()
+    assert spans(browser) == [pytest.approx([2025, 3375], abs=15)] * 3
+    browser.find("#all-time").click()
+    browser.settle()
+    assert spans(browser) == [pytest.approx([0, 5400])] * 3
+
+
+def test_hostile_names_stay_text_and_fit_a_narrow_window(browser, page):
+    summary = made_up_summary(9, 1)
+    summary.job.name = summary.nodes[0].node = summary.gpus[0].node = HOSTILE
+    summary.job.user = "not\udcffutf-8"
+    summary.processes = [ProcessUsage(HOSTILE, 1, HOSTILE, 1e6, GIB)]
+    summary.phases = [PhaseUsage(HOSTILE, START, summary.job.end, 5400)]
+    timeline = timeline_of(summary, "gpu_power", "read")
+    timeline.phases = [(0, 5400, HOSTILE)]
+    write_html(summary, timeline, page)
+    browser.open(page)
+
+    assert browser.title == f"Job 48213 {HOSTILE}"
+    for selector in ("header p", "#read .phases span", "#phase-key span"):
+        assert browser.find(selector).text == HOSTILE
+    heading, value = browser.hover("#gpu_power .heat", 0.3, 0.05)
+    assert heading.endswith(f" · {HOSTILE}") and value.startswith(f"{HOSTILE} GPU 0: ")
+    browser.point("#gpu_power .heat", 0.3, 0.05).click().perform()
+    assert browser.find("#read .key").text == HOSTILE
+    assert browser.hover("#read .lines", 0.3)[1].startswith(f"{HOSTILE}: ")
+    assert browser.find_elements("css selector", "img") == []
+
+    browser.set_window_size(360, 900)
+    try:
+        browser.settle()
+        assert browser.execute_script("return document.body.scrollWidth <= document.body.clientWidth")
+    finally:
+        browser.set_window_size(1200, 900)
+
+
+def test_a_thousand_noisy_nodes_fit_and_one_gpu_can_be_found(browser, page):
+    summary = made_up_summary(1000, 8)
+    timeline, random = made_up_timeline(summary, buckets=133), np.random.default_rng(1)
+    for panel in timeline.panels:
+        low, mean, high = np.sort(random.uniform(0, 100, (3, *panel.mean.shape)), axis=0)
+        panel.low.iloc[:], panel.mean.iloc[:], panel.high.iloc[:] = low, mean, high
+    power = timeline.panels[2]
+    put(power, "node777 GPU 3", slice(None), 400, 400, 400)
+    put(power, "node777 GPU 3", slice(40, 41), 400, 400, 800)
+    put(power, "node777 GPU 3", slice(100, 101), np.nan, np.nan, np.nan)
+    write_html(summary, timeline, page)
+    assert page.stat().st_size < 5_000_000
+    browser.open(page)
+    assert "with a mean for every" in browser.find("#loss").text
+    assert browser.hover("#gpu_power .lines", 40.5 / 133)[-1].endswith(" to 800 W")
+
+    row = (776 * 8 + 3) // 63  # of 127
+    browser.point("#gpu_power .heat", 0.5, (row + 0.4) / 127).click().perform()
+    assert browser.hover("#gpu_power .lines", 40.5 / 133)[1:] == ["node777 GPU 3: 400 W (400 W to 800 W)"]
+    assert browser.hover("#gpu_power .lines", 100.5 / 133)[1:] == ["node777 GPU 3: no data"]
+    assert browser.find("#cpu .key").text == "node777"
+    Select(browser.find("#node")).select_by_value("node12")
+    assert browser.find("#gpu_power .key").text.splitlines() == [f"node12 GPU {card}" for card in range(8)]
+    Select(browser.find("#gpu")).select_by_value("6")
+    assert browser.find("#gpu_power .key").text == "node12 GPU 6"
+    browser.find("#whole-job").click()
+    assert "median of 8,000 GPUs" in browser.find("#gpu_power .key").text
+
+
+def test_a_job_without_samples_has_words_and_no_script(page):
+    write_html(made_up_summary(1, 0), Timeline(0, []), page)
+    assert "Job 48213" in page.read_text() and "<script" not in page.read_text()
+
+
+@pytest.mark.full
+def test_the_command_writes_a_real_job(browser, page, tool):
+    work = "import omnistat_lite, time\nwith omnistat_lite.phase('wait'): time.sleep(0.5)"
+    tool("run", "--no-report", "--interval", "0.1", tool.python, "-c", work)
+    assert f"the web page is {page}" in tool("report", "--html", str(page)).stderr
+    browser.open(page)
+    assert browser.find("#memory .phases").text == "wait"
