@@ -89,7 +89,8 @@ def test_an_installed_copy_does_the_main_job(way, python, clone, venv, tmp_path)
     assert run(command, "run", "--data", data, "--", venv / "bin/python", "-c", WORKLOAD, **user) == "done\n"
     [pdf] = data.glob("*/report.pdf")
     assert pdf.read_bytes().startswith(b"%PDF")
-    summary = json.loads(run(command, "report", "--json", "--data", data, **user))
+    summary = json.loads(run(command, "report", "--json", "--html", "job.html", "--data", data, **user))
+    assert "<figure" in (tmp_path / "job.html").read_text()
     assert (summary["job"]["state"], summary["job"]["exit_code"]) == ("finished", 0)
     [node] = summary["nodes"]
     assert node["cpu_seconds"] > 0.5

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 @click.option(
     "--png", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Also write pictures."
 )
+@click.option(
+    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a web page."
+)
 @options.data
 @options.job
 @options.attempt
@@ -37,6 +40,7 @@ def report(
     accounting: bool,
     pdf: Path | None,
     png: Path | None,
+    html: Path | None,
     data: str | None,
     job_id: str | None,
     attempt: int | None,
@@ -58,6 +62,7 @@ def report(
         opened_job(data, job_id, attempt, config) as (client, recordings),
         progress_bar("Summing up") as progress,
     ):
+        from omnistat_lite.analysis.headline import save_headline
         from omnistat_lite.analysis.summarize import summarize
 
         summary, timeline = summarize(
@@ -65,8 +70,11 @@ def report(
             [each.job for each in recordings],
             step_spellings=rms.spellings(step) if step else None,
             phase=phase,
+            thresholds=options.thresholds(config, data),
             progress=progress,
         )
+    if not attempt and not step and phase is None:
+        save_headline(recordings, summary)
     if as_json:
         print(json.dumps(summary.to_json(), indent=2))
     elif accounting:
@@ -78,10 +86,16 @@ def report(
 
         print_summary(summary, sys.stdout)
     sys.stdout.flush()
-    draw(summary, timeline, pdf, png)
+    draw(summary, timeline, pdf, png, html)
 
 
-def draw(summary: Summary, timeline: Timeline, pdf: Path | None = None, png: Path | None = None) -> None:
+def draw(
+    summary: Summary,
+    timeline: Timeline,
+    pdf: Path | None = None,
+    png: Path | None = None,
+    html: Path | None = None,
+) -> None:
     if pdf:
         with progress_bar("Drawing the PDF") as progress:
             from omnistat_lite.report.pdf import write_pdf
@@ -94,3 +108,8 @@ def draw(summary: Summary, timeline: Timeline, pdf: Path | None = None, png: Pat
 
             count = len(write_pngs(summary, timeline, png, progress))
         tell(f"{count} pictures are in {png}")
+    if html:
+        from omnistat_lite.report.html.page import write_html
+
+        write_html(summary, timeline, html)
+        tell(f"the web page is {html}")
