@@ -8,9 +8,9 @@ from support.summaries import GIB, START, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.summary import Finding, PhaseUsage, ProcessUsage
 from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.analysis.units import show
 from omnistat_lite.report.content import compose
 from omnistat_lite.report.html.page import write_html
-from omnistat_lite.report.units import show
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -15,6 +15,7 @@ from support.summaries import made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.summary import GpuUsage, Missing, NodeUsage, Totals
 from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import OmnistatError, UsageError
 from omnistat_lite.report.drawing.scales import time_scale, value_scale
 from omnistat_lite.report.drawing.style import ACCENT, NO_DATA, Type
@@ -23,7 +24,6 @@ from omnistat_lite.report.png import write_pngs
 from omnistat_lite.report.query_plot import to_timeline, write_plot
 from omnistat_lite.report.query_result import print_csv, print_table, series_of
 from omnistat_lite.report.text import print_summary
-from omnistat_lite.report.units import show
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

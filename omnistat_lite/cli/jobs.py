@@ -10,12 +10,12 @@ import click
 from omnistat_lite import rms
 from omnistat_lite.analysis.headline import Figures, save_headline
 from omnistat_lite.analysis.listing import ListedJob, list_jobs
+from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
 from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, tell, warn
 from omnistat_lite.job.folder import find_recordings, survey
-from omnistat_lite.report.units import counted
 
 MOST_WARNINGS = 3
 

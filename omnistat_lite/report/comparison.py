@@ -10,10 +10,10 @@ from typing import TextIO, TypeVar
 from rich.text import Text
 
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.units import NOT_MEASURED, counted, moment, number, show
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 from omnistat_lite.report.text import print_sections
-from omnistat_lite.report.units import NOT_MEASURED, counted, moment, number, show
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from omnistat_lite.analysis.summary import JobFacts, Summary
+from omnistat_lite.analysis.units import counted, moment, show
 from omnistat_lite.report.sections import SECTIONS
 from omnistat_lite.report.sections.gpus import estimated
 from omnistat_lite.report.sections.words import share
 from omnistat_lite.report.tables import Section
-from omnistat_lite.report.units import counted, moment, show
 
 
 @dataclass

@@ -14,11 +14,11 @@ from omnistat_lite.analysis.array_request import request_advice
 from omnistat_lite.analysis.arrays import outliers, spreads
 from omnistat_lite.analysis.headline import SEVERITIES
 from omnistat_lite.analysis.listing import ListedJob
+from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import INDENT, print_sections
-from omnistat_lite.report.units import counted, show
 
 FORMAT = 1
 MOST_LINES = 8

@@ -6,13 +6,13 @@ import io
 from collections.abc import Callable, Mapping
 
 from omnistat_lite import metrics
+from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.tail import Latest
 from omnistat_lite.metrics import Metric
 from omnistat_lite.report.tables import Column, tabulate
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import print_table
-from omnistat_lite.report.units import counted, show
 
 _SILENT_SECONDS = 10  # beyond two intervals; a figure older than that is not shown as current
 

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from omnistat_lite.analysis.timeline import MAX_BUCKETS, Panel, Timeline
+from omnistat_lite.analysis.units import moment
 from omnistat_lite.errors import OmnistatError, UsageError
 from omnistat_lite.report.drawing.chart import ON_ITS_OWN, charts
 from omnistat_lite.report.drawing.output import save_chart
 from omnistat_lite.report.drawing.style import own_settings
 from omnistat_lite.report.query_result import Series, describe_labels, label_names, series_of, shared_labels
-from omnistat_lite.report.units import moment
 
 EXTENSIONS = (".png", ".pdf", ".svg")
 

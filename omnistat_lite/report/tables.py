@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from omnistat_lite.report.units import show
+from omnistat_lite.analysis.units import show
 
 T = TypeVar("T")
 

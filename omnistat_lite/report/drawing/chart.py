@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from omnistat_lite.analysis.timeline import Panel, Timeline
+from omnistat_lite.analysis.units import show
 from omnistat_lite.report.drawing.phases import draw_phases, phase_strip_height
 from omnistat_lite.report.drawing.scales import time_scale, value_scale
 from omnistat_lite.report.drawing.sheet import LEFT, RIGHT, WIDTH, Sheet
 from omnistat_lite.report.drawing.style import ACCENT, INK, MUTED, NO_DATA, RULE, SERIES, Type
-from omnistat_lite.report.units import show
 
 Floats = NDArray[np.float64]
 

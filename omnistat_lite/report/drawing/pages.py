@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from omnistat_lite.analysis.units import NOT_MEASURED
 from omnistat_lite.report.content import Content, Headline
 from omnistat_lite.report.drawing.chart import Chart
 from omnistat_lite.report.drawing.sheet import HEIGHT, LEFT, RIGHT, WIDTH, Sheet
 from omnistat_lite.report.drawing.style import ACCENT, ALERT, ALERT_WASH, INK, MUTED, PALE, WASH, WHITE, Type
 from omnistat_lite.report.tables import Section, Table
-from omnistat_lite.report.units import NOT_MEASURED
 
 ROOM = RIGHT - LEFT
 TOP, BOTTOM = 38.0, HEIGHT - 44

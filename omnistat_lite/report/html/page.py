@@ -11,13 +11,13 @@ from markupsafe import Markup
 
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.analysis.units import NOT_MEASURED, show
 from omnistat_lite.errors import OmnistatError, printable
 from omnistat_lite.report.content import compose
 from omnistat_lite.report.drawing import style
 from omnistat_lite.report.files import replacing
 from omnistat_lite.report.html.packing import EXACT, Detail, pack_within, squeeze
 from omnistat_lite.report.html.plots import Plots
-from omnistat_lite.report.units import NOT_MEASURED, show
 
 MOST_BYTES = 4_950_000
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.report.sections.words import first_few, some
 from omnistat_lite.report.tables import Section
-from omnistat_lite.report.units import counted, show
 
 METHODS = {
     "processes": "by adding up its processes",

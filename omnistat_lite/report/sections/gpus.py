@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 
 from omnistat_lite.analysis.summary import GpuUsage, Summary
 from omnistat_lite.analysis.totals import known_sum
+from omnistat_lite.analysis.units import number, show
 from omnistat_lite.report.sections.words import mean, peak, share, some
 from omnistat_lite.report.tables import Column, Section, tabulate
-from omnistat_lite.report.units import number, show
 
 ENERGY_PARTS = {"gpu": "GPUs", "cpu": "processors", "memory": "main memory", "node": "whole nodes"}
 POWER_SCOPES = {

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.units import moment, show
 from omnistat_lite.report.tables import Row, Section, Table
-from omnistat_lite.report.units import moment, show
 
 MOST_ROWS = 10
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from omnistat_lite.analysis.summary import NodeUsage, ProcessUsage, Summary
 from omnistat_lite.analysis.totals import known_sum
+from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.report.sections.words import mean, peak, share, some
 from omnistat_lite.report.tables import Column, Section, tabulate
-from omnistat_lite.report.units import counted, show
 
 MOST_PROCESSES = 5
 
