@@ -1,15 +1,18 @@
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import subprocess
 import time
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
 import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
+from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.launcher.application import Application, exit_like
 from omnistat_lite.process import RUN_NAME, our_command, read_stat, set_name, tied_to_us
@@ -61,17 +64,18 @@ def run(
         with options.sparing_the_job("there is no report now"):
             closed = session.release(outcome.exit_code, outcome.peak_bytes, application.notices)
             if closed["closed"] and not no_report and opened["binary"]:
-                _report(application, closed, opened["binary"])
+                _report(application, closed, opened["binary"], settings)
     exit_like(outcome)
 
 
-def _report(application: Application, closed: Message, binary: str) -> None:
+def _report(application: Application, closed: Message, binary: str, settings: Thresholds) -> None:
     """In a process of its own, so that it can neither crash this one nor keep the job for long."""
     later = f"omnistat-lite report --data {shlex.quote(closed['folder'])}"
     if closed["hurry"] or application.take_signals():
         tell(f"the job was told to end, so its report is left for later: {later}")
         return
-    command = [*our_command("cli.closing_report"), closed["folder"], binary]
+    thresholds = json.dumps({each.name: getattr(settings, each.name) for each in fields(Thresholds)})
+    command = [*our_command("cli.closing_report"), closed["folder"], binary, thresholds]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, preexec_fn=tied_to_us()) as child:
         deadline = time.monotonic() + REPORT_SECONDS
         while child.poll() is None:
