@@ -94,7 +94,7 @@ def test_the_notebook_example_and_the_life_of_its_server(finished, monkeypatch):
     names = {}
     exec(re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/queries.md").read_text(), re.DOTALL)[1], names)
     ticks = tick_times(finished.job_folder)
-    assert len(names["memory"]) == ticks[-1] // 200 - (ticks[0] - 1) // 200
+    assert len(names["memory"]) == len({*range(-(-ticks[0] // 200) * 200, ticks[-1], 200), ticks[-1]})
     assert names["peaks"]["time"][0] == pd.Timestamp(ticks[-1], unit="ms", tz="UTC")
     assert names["job"].summary == finished.report()
     with pytest.raises(omnistat_lite.OmnistatError, match="closed"):
