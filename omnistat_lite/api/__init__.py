@@ -56,7 +56,7 @@ class OpenJob:
     def summary(self) -> dict[str, Any]:
         """The object that `report --json` prints."""
         if self._summary is None or self._summary["job"]["state"] == "running":
-            self._summary = summarize(self._client, self._jobs())[0].to_json()
+            self._summary = summarize(self._client, self._jobs(), thresholds=self._settings)[0].to_json()
         return self._summary
 
     def query(self, promql: str) -> pd.DataFrame:
