@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from omnistat_lite.analysis import geometry
 from omnistat_lite.analysis.summary import Stat
 
-Array = NDArray[np.float64]
+Array = geometry.Array
+_NAN = np.array([np.nan])
 
 
 class Trace(NamedTuple):
@@ -43,6 +46,8 @@ class Window:
 
     def touching(self, trace: Trace) -> Window:
         """The spans in or beside which `trace` has a sample."""
+        if len(self.spans) == 1:
+            return self
         starts, ends = _ends(self)
         near = np.searchsorted(trace.times, starts - self.gap_ms) < np.searchsorted(
             trace.times, ends + self.gap_ms
@@ -83,70 +88,75 @@ class Curve:
     @classmethod
     def of_gauge(cls, trace: Trace, window: Window) -> Curve:
         """Each sample holds half-way to its neighbours, which weighs them by time."""
-        spacing = np.diff(trace.times, prepend=-np.inf, append=np.inf)
-        reach = np.where(spacing <= window.gap_ms, spacing, window.interval_ms) / 2
-        return cls(trace.times - reach[:-1], trace.times + reach[1:], trace.values)
+        return cls(*geometry.around(trace.times, window.gap_ms, window.interval_ms), trace.values)
 
     @classmethod
     def of_past_means(cls, trace: Trace, window: Window) -> Curve:
         """Each sample is the mean since the one before."""
-        spacing = np.diff(trace.times, prepend=-np.inf)
-        reach = np.where(spacing <= window.gap_ms, spacing, window.interval_ms)
-        return cls(trace.times - reach, trace.times, trace.values)
+        return cls(geometry.before(trace.times, window.gap_ms, window.interval_ms), trace.times, trace.values)
 
     @classmethod
     def of_counter(cls, trace: Trace) -> Curve:
         """Growth a second. A counter also tells what happened in a gap, unless it was reset there."""
-        growth = np.diff(trace.values)
-        return cls(trace.times[:-1], trace.times[1:], 1000 * growth / np.diff(trace.times)).where(growth >= 0)
+        starts, ends, seconds = geometry.between(trace.times)
+        growth = trace.values[1:] - trace.values[:-1]
+        return cls(starts, ends, growth / seconds).where(growth >= 0)
 
     def where(self, keep: NDArray[np.bool_]) -> Curve:
-        return Curve(self.starts[keep], self.ends[keep], self.values[keep])
+        return self if keep.all() else Curve(self.starts[keep], self.ends[keep], self.values[keep])
+
+    def without_gaps(self, window: Window) -> Curve:
+        if geometry.longest_ms(self.starts, self.ends) <= window.gap_ms:
+            return self
+        return self.where(self.ends - self.starts <= window.gap_ms)
 
     def integrate(self, starts: Array, ends: Array) -> tuple[Array, Array]:
         """Value times seconds, and the seconds that have a value, between each start and end."""
         if not len(self.values):
             return np.zeros(len(starts)), np.zeros(len(starts))
-        knots = np.column_stack([self.starts, self.ends]).ravel()
-        seconds = (self.ends - self.starts) / 1000
-
-        def between(amounts: Array) -> Array:
-            running = np.concatenate([[0], np.cumsum(amounts)]).repeat(2)[1:-1]
-            return np.asarray(np.interp(ends, knots, running) - np.interp(starts, knots, running))
-
-        return between(self.values * seconds), between(seconds)
+        cut = geometry.overlap(self.starts, self.ends, starts, ends)
+        so_far = (self.values * cut.piece_seconds).cumsum()[cut.pieces] - self.values[
+            cut.pieces
+        ] * cut.seconds_left
+        amounts = so_far[1] - so_far[0]
+        amounts[cut.empty] = 0
+        return amounts, cut.seconds
 
     def extremes(self, starts: Array, ends: Array) -> tuple[Array, Array]:
         """The lowest and highest value between each start and end; NaN where there is none."""
-        first = np.searchsorted(self.ends, starts, side="right")
-        beyond = np.searchsorted(self.starts, ends, side="left")
-        ranges = np.column_stack([first, beyond]).ravel()
-        padded = np.append(self.values, np.nan)
-        low, high = (
-            np.where(first < beyond, pick.reduceat(padded, ranges)[::2], np.nan)
-            for pick in (np.fmin, np.fmax)
-        )
+        if not len(self.values):
+            return np.full(len(starts), np.nan), np.full(len(starts), np.nan)
+        cut = geometry.overlap(self.starts, self.ends, starts, ends)
+        padded = np.concatenate([self.values, _NAN])
+        low, high = np.fmin.reduceat(padded, cut.ranges)[::2], np.fmax.reduceat(padded, cut.ranges)[::2]
+        low[cut.empty] = high[cut.empty] = np.nan
         return low, high
 
     def total(self, window: Window) -> float | None:
         amounts, seconds = self.integrate(*_ends(window))
-        return float(amounts.sum()) if seconds.sum() > 0 else None
+        return float(amounts.sum()) if seconds.any() else None
 
     def seconds(self, window: Window) -> float:
         return float(self.integrate(*_ends(window))[1].sum())
 
     def stat(self, window: Window) -> Stat | None:
-        amounts, seconds = self.integrate(*_ends(window))
-        if seconds.sum() <= 0:
+        edges = _ends(window)
+        amounts, seconds = self.integrate(*edges)
+        if not seconds.any():
             return None
-        low, high = self.extremes(*_ends(window))
-        least, peak = float(np.nanmin(low)), float(np.nanmax(high))
+        low, high = self.extremes(*edges)
+        least, peak = float(np.fmin.reduce(low)), float(np.fmax.reduce(high))
         # Rounding in the sums must not put the mean of a constant beside it.
         return Stat(min(max(float(amounts.sum() / seconds.sum()), least), peak), peak, least)
 
 
 def _ends(window: Window) -> tuple[Array, Array]:
-    starts, ends = np.array(window.spans, dtype=float).T
+    return _as_arrays(tuple(window.spans))
+
+
+@functools.lru_cache(16)
+def _as_arrays(spans: tuple[tuple[int, int], ...]) -> tuple[Array, Array]:
+    starts, ends = np.array(spans, dtype=float).T
     return starts, ends
 
 
@@ -158,9 +168,14 @@ def total_from_zero(trace: Trace, restarts: Sequence[int] = ()) -> float:
 
 def total_growth(trace: Trace, window: Window, scale: float = 1) -> int | None:
     """Whole units, such as errors. None is spread over time, so none is lost at the window's ends."""
-    starts, ends = _ends(window)
-    inside = np.searchsorted(starts, trace.times[1:]) - np.searchsorted(ends, trace.times[:-1], "right") == 1
-    return round(scale * np.maximum(np.diff(trace.values), 0)[inside].sum()) if inside.any() else None
+    inside = _within_one_span(trace.times, *_ends(window))
+    growth = (trace.values[1:] - trace.values[:-1])[inside]
+    return round(scale * growth[growth > 0].sum()) if len(growth) else None
+
+
+@geometry.once_per_array
+def _within_one_span(times: Array, starts: Array, ends: Array) -> NDArray[np.bool_]:
+    return np.asarray(np.searchsorted(starts, times[1:]) - np.searchsorted(ends, times[:-1], "right") == 1)
 
 
 def add_up(traces: list[Trace]) -> Trace:

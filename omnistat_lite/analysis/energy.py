@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from omnistat_lite.analysis import geometry
 from omnistat_lite.analysis.curves import Array, Curve, Trace, Window
 
 _STUCK_BELOW = 0.5  # of the integrated power
@@ -16,13 +17,13 @@ def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[
     integrated = power.total(window) if power else None
     if counter is None or len(counter.times) < 2:
         return power, integrated is not None
-    starts, ends = counter.times[:-1], counter.times[1:]
-    seconds = (ends - starts) / 1000
+    starts, ends, seconds = geometry.between(counter.times)
     joules = _growth(counter.values)
     if power is not None and integrated:
         joules[joules > _IMPLAUSIBLE * power.values.max() * (seconds + 1)] = np.nan
     broken = np.isnan(joules)
-    if power is not None:
+    mended = power is not None and broken.any()
+    if power is not None and mended:
         joules[broken] = power.integrate(starts[broken], ends[broken])[0]
     curve = Curve(starts, ends, joules / seconds)
     watts = curve.where(~np.isnan(joules))
@@ -31,11 +32,14 @@ def energy(counter: Trace | None, power: Curve | None, window: Window) -> tuple[
         not counted or (window.seconds >= _MIN_CHECKED_SECONDS and counted < _STUCK_BELOW * integrated)
     ):
         return power, True
-    return watts, power is not None and curve.where(broken).seconds(window) > 0
+    return watts, bool(mended) and curve.where(broken).seconds(window) > 0
 
 
 def _growth(values: Array) -> Array:
     """NaN at a reset. A small step back is a bad reading, and what then makes up for it is not growth."""
+    steps = values[1:] - values[:-1]
+    if steps.min() >= 0:
+        return steps
     resets = np.flatnonzero(values[1:] < values[:-1] / 2) + 1
     growth = np.diff(np.concatenate([np.maximum.accumulate(run) for run in np.split(values, resets)]))
     growth[resets - 1] = np.nan

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from omnistat_lite import metrics
-from omnistat_lite.analysis.curves import Trace, Window
+from omnistat_lite.analysis.curves import Array, Trace, Window
 from omnistat_lite.metrics import Metric
 from omnistat_lite.store.client import Client
 
-_TICKS_PER_REQUEST = 20_000
+_TICKS_PER_REQUEST = 10_000
 _NODES_PER_REQUEST = 50
 _UNUSED = (
     metrics.RECEIPT,
@@ -29,6 +30,12 @@ _UNUSED = (
     metrics.JOB_INFO,
     metrics.HOST_CPU_SECONDS,
     metrics.HOST_LOAD,
+    metrics.HOST_MEMORY_FREE,
+    *(
+        metric
+        for gpu in metrics.GPU.values()
+        for metric in (gpu.count, gpu.memory_used_percent, gpu.memory_temperature)
+    ),
     metrics.HOST_BOOT_TIME,
 )
 
@@ -36,10 +43,19 @@ _UNUSED = (
 class NodeSamples:
     def __init__(self, node: str) -> None:
         self.node = node
-        self.traces: dict[str, list[Trace]] = defaultdict(list)
+        self._traces: dict[str, list[Trace]] = defaultdict(list)
+        self._by_card: dict[tuple[str, str | None], list[Trace]] = defaultdict(list)
+
+    def add(self, trace: Trace) -> None:
+        name = trace.labels["__name__"]
+        self._traces[name].append(trace)
+        self._by_card[name, trace.labels.get("card")].append(trace)
 
     def all(self, metric: Metric, **labels: str) -> list[Trace]:
-        return [trace for trace in self.traces[metric.name] if labels.items() <= trace.labels.items()]
+        candidates = (
+            self._by_card[metric.name, labels["card"]] if "card" in labels else self._traces[metric.name]
+        )
+        return [trace for trace in candidates if labels.items() <= trace.labels.items()]
 
     def one(self, metric: Metric, **labels: str) -> Trace | None:
         """The metric as one trace, also where a label changed on the way."""
@@ -76,12 +92,24 @@ def fetch_nodes(client: Client, job_id: str, nodes: Sequence[str], window: Windo
     # A part's length says nothing of the job's, and it is the whole job's samples that come.
     size = 1 if window.part else int(min(max(_TICKS_PER_REQUEST // (ticks + 1), 1), _NODES_PER_REQUEST))
     names = "|".join(name for name, metric in metrics.CATALOGUE.items() if metric not in _UNUSED)
-    for first in range(0, len(nodes), size):
-        batch = {metrics.clean_label(node): NodeSamples(node) for node in nodes[first : first + size]}
-        shared = f'__name__=~"{names}",jobid={metrics.quote(job_id)}'
-        for labels, times, values in client.export(
-            [f"{shared},instance={metrics.quote(node)}" for node in batch]
-        ):
-            trace = Trace(labels, np.array(times, dtype=float), np.array(values, dtype=float))
-            batch[labels["instance"]].traces[labels["__name__"]].append(trace)
-        yield from batch.values()
+    shared = f'__name__=~"{names}",jobid={metrics.quote(job_id)}'
+    # The server works on the next batch while this one is being summed up.
+    with ThreadPoolExecutor(1) as fetcher:
+        ready: list[NodeSamples] = []
+        for first in range(0, len(nodes), size):
+            coming = fetcher.submit(_fetch, client, shared, nodes[first : first + size])
+            yield from ready
+            ready = coming.result()
+        yield from ready
+
+
+def _fetch(client: Client, shared: str, nodes: Sequence[str]) -> list[NodeSamples]:
+    batch = {metrics.clean_label(node): NodeSamples(node) for node in nodes}
+    arrays: dict[int, tuple[list[int], Array]] = {}  # series that share their times share one array
+    for labels, times, values in client.export(
+        [f"{shared},instance={metrics.quote(node)}" for node in batch]
+    ):
+        if id(times) not in arrays:
+            arrays[id(times)] = (times, np.array(times, dtype=float))
+        batch[labels["instance"]].add(Trace(labels, arrays[id(times)][1], np.array(values, dtype=float)))
+    return list(batch.values())

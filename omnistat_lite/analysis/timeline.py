@@ -81,11 +81,12 @@ class TimelineBuilder:
         if curve is None:
             return
         self.phases.add(key, curve)
-        curve = curve.where(curve.ends - curve.starts <= self._window.gap_ms)
+        curve = curve.without_gaps(self._window)
         amounts, seconds = curve.integrate(self._starts, self._ends)
         low, high = curve.extremes(self._starts, self._ends)
-        if (seconds > 0).any():
-            mean = np.clip(amounts / np.where(seconds > 0, seconds, np.nan), low, high)
+        if seconds.any():
+            # Where there are no seconds, the extremes are NaN and make the mean so too.
+            mean = np.minimum(np.maximum(amounts / np.maximum(seconds, 1e-9), low), high)
             self._columns[key][column] = np.array([mean, low, high], dtype=np.float32)
             self._limits[key].add(limit)
 

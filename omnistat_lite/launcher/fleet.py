@@ -72,7 +72,7 @@ class Fleet:
     @property
     def settled(self) -> bool:
         """Every node has its collector, or has failed to get one."""
-        return len(self.targets.keys() | self.problems.keys()) >= len(self.nodes)
+        return len(self.targets) + len(self.problems) >= len(self.nodes)
 
     @property
     def gone(self) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import requests
@@ -89,12 +90,12 @@ class Client:
         try:
             with self._ask("/api/v1/export", data=form, stream=True) as response:
                 pieces: list[bytes] = []
+                parse_times = functools.lru_cache(128)(json.loads)
                 for chunk in response.iter_content(1 << 18):
                     *ends, rest = chunk.split(b"\n")
                     for end in ends:
-                        row = json.loads(b"".join([*pieces, end]))
+                        yield _samples(b"".join([*pieces, end]), parse_times)
                         pieces = []
-                        yield Samples(row["metric"], row["timestamps"], row["values"])
                     pieces.append(rest)
         except (requests.RequestException, ValueError) as error:
             raise _lost(error) from None
@@ -108,6 +109,16 @@ class Client:
 
     def reload_targets(self) -> None:
         self._ask("/-/reload", timeout=2)
+
+
+def _samples(line: bytes, parse_times: Callable[[bytes], list[int]]) -> Samples:
+    """A node's series have the same times, which are most of the text. So those are parsed once."""
+    head, found, times = line.rpartition(b',"timestamps":[')
+    if found and times.endswith(b"]}") and b'"' not in times:
+        row = json.loads(head + b"}")
+        return Samples(row["metric"], parse_times(b"[" + times[:-1]), row["values"])
+    row = json.loads(line)
+    return Samples(row["metric"], row["timestamps"], row["values"])
 
 
 def _lost(error: Exception) -> OmnistatError:

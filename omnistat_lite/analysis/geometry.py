@@ -1,0 +1,84 @@
+"""Where samples lie in time. A node's series share their times, so each answer here is worked out once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_REMEMBERED = 12
+
+
+def once_per_array(function: F) -> F:
+    """Like lru_cache, for arrays that nobody changes: they count as equal only if they are the same."""
+    answers: dict[tuple[object, ...], tuple[object, Any]] = {}
+
+    @functools.wraps(function)
+    def remembering(*arguments: object) -> Any:
+        key = tuple(each if isinstance(each, (int, float)) else (id(each),) for each in arguments)
+        # The arguments are kept with the answer, so that their ids cannot pass to others.
+        known = answers.pop(key, None) or (arguments, function(*arguments))
+        answers[key] = known
+        if len(answers) > _REMEMBERED:
+            answers.pop(next(iter(answers.copy())), None)
+        return known[1]
+
+    return cast(F, remembering)
+
+
+@once_per_array
+def around(times: Array, gap_ms: float, interval_ms: int) -> tuple[Array, Array]:
+    """Each sample's reach: half-way to its neighbours, or half an interval into a gap."""
+    spacing = np.diff(times, prepend=-np.inf, append=np.inf)
+    reach = np.where(spacing <= gap_ms, spacing, interval_ms) / 2
+    return times - reach[:-1], times + reach[1:]
+
+
+@once_per_array
+def before(times: Array, gap_ms: float, interval_ms: int) -> Array:
+    """Where the time that each sample sums up began."""
+    spacing = np.diff(times, prepend=-np.inf)
+    return times - np.where(spacing <= gap_ms, spacing, interval_ms)
+
+
+@once_per_array
+def between(times: Array) -> tuple[Array, Array, Array]:
+    """The starts, ends and seconds of the stretches from each sample to the next."""
+    return times[:-1], times[1:], np.diff(times) / 1000
+
+
+@once_per_array
+def longest_ms(starts: Array, ends: Array) -> float:
+    return float((ends - starts).max(initial=0))
+
+
+class Overlap(NamedTuple):
+    """How some stretches of time fall on a curve's pieces."""
+
+    piece_seconds: Array
+    pieces: Indices  # the piece at each stretch's start (first row) and end (second row)
+    seconds_left: Array  # of that piece, from there on
+    seconds: Array  # of each stretch, on any piece
+    ranges: Indices  # for reduceat: each stretch's first piece and the one after its last
+    empty: NDArray[np.bool_]
+
+
+@once_per_array
+def overlap(piece_starts: Array, piece_ends: Array, starts: Array, ends: Array) -> Overlap:
+    piece_seconds = (piece_ends - piece_starts) / 1000
+    edges = np.array([starts, ends])
+    pieces = np.minimum(np.searchsorted(piece_ends, edges), len(piece_ends) - 1)
+    left = np.clip((piece_ends[pieces] - edges) / 1000, 0, piece_seconds[pieces])
+    passed = piece_seconds.cumsum()[pieces] - left
+    first = np.searchsorted(piece_ends, starts, side="right")
+    beyond = np.searchsorted(piece_starts, ends, side="left")
+    empty = first >= beyond
+    seconds = np.where(empty, 0, passed[1] - passed[0])
+    return Overlap(piece_seconds, pieces, left, seconds, np.column_stack([first, beyond]).ravel(), empty)
