@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from omnistat_lite.analysis.timeline import Panel, Timeline
 from omnistat_lite.analysis.units import show
-from omnistat_lite.report.drawing.phases import draw_phases, phase_strip_height
+from omnistat_lite.report.drawing.phases import PhaseStrip
 from omnistat_lite.report.drawing.scales import time_scale, value_scale
 from omnistat_lite.report.drawing.sheet import LEFT, RIGHT, WIDTH, Sheet
 from omnistat_lite.report.drawing.style import ACCENT, INK, MUTED, NO_DATA, RULE, SERIES, Type
@@ -47,7 +47,7 @@ class Chart:
         self, panel: Panel, timeline: Timeline, peers: Sequence[str], left: float, stretch: float
     ) -> None:
         self.panel, self._left, self._time = panel, left, time_scale(timeline.seconds)
-        self._phases = timeline.phases
+        self._phases = PhaseStrip(timeline.phases, self._across)
         self._names = [str(name) for name in panel.mean.columns]
         self._mean, self._low, self._high = (
             np.where(np.isfinite(values := frame.to_numpy(dtype=float)), values, np.nan)
@@ -64,15 +64,17 @@ class Chart:
 
         self._key = self._lay_out_key()
         self._plot_top = 26 + 10 * self._key[-1][1] + 4 if self._key else 20
-        self._plot_top += phase_strip_height(self._phases)
+        self._plot_top += self._phases.height
         self._plot_height = stretch * (58 if self._many else 72)
-        self._heat_height = min(stretch * 116, 8 * len(self._names)) if self._many else 0
+        self._heat_height = (
+            min(stretch * 116 - self._phases.height, 8 * len(self._names)) if self._many else 0
+        )
         self.height = self._plot_top + self._plot_height + (self._heat_height + 22) * self._many + 26
 
     def draw(self, sheet: Sheet, top: float) -> None:
         self._draw_heading(sheet, top)
         self._bottom = top + self._plot_top + self._plot_height
-        draw_phases(sheet, self._phases, self._across, self._bottom - self._plot_height, self._bottom)
+        self._phases.draw(sheet, self._bottom - self._plot_height, self._bottom)
         self._draw_values_axis(sheet)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # a bucket of nothing but NaN is just a gap

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ Span = tuple[float, float, str]
 
 _ROW = 9
 _MOST_ROWS = 3
+_OPACITY = 0.4
 _NAME = Type(6, INK)
 
 
@@ -28,29 +30,47 @@ def phase_rows(phases: Sequence[Span]) -> list[list[Span]]:
     return rows
 
 
-def phase_strip_height(phases: Sequence[Span]) -> int:
-    return _ROW * len(phase_rows(phases))
+class PhaseStrip:
+    """A name stands in its box where it fits, and otherwise in a key above."""
+
+    def __init__(self, phases: Sequence[Span], across: Callable[[ArrayLike], NDArray[np.float64]]) -> None:
+        self._left, self._right = across([0, np.inf])
+        self._rows = [
+            {
+                name: across([span[:2] for span in row if span[2] == name])
+                for name in dict.fromkeys(s[2] for s in row)
+            }
+            for row in phase_rows(phases)
+        ]
+        names = list(dict.fromkeys(name for row in self._rows for name in row))
+        self._colours = dict(zip(names, itertools.cycle(SERIES)))
+        named = {name for row in self._rows for name, edges in row.items() if _fitting(name, edges).size}
+        self._key = [name for name in names if name not in named]
+        self.height = _ROW * (len(self._rows) + bool(self._key))
+
+    def draw(self, sheet: Sheet, top: float, bottom: float) -> None:
+        for depth, row in enumerate(self._rows):
+            y = top - _ROW * (len(self._rows) - depth)
+            for name, edges in row.items():
+                colour = self._colours[name]
+                sheet.areas([_box(left, right, y, y + _ROW - 1) for left, right in edges], colour, _OPACITY)
+                if depth == 0:
+                    sheet.areas([_box(left, right, top, bottom) for left, right in edges], colour, 0.07)
+                for left, _ in _fitting(name, edges):
+                    sheet.text(left + 2, y + 6.2, name, _NAME)
+        x, y = self._left, top - self.height
+        for shown, name in enumerate(self._key):
+            words = _NAME.shorten(name, 110)
+            if x + _NAME.width(words) > self._right - 60:
+                sheet.text(x, y + 5, f"and {len(self._key) - shown:,} more", _NAME)
+                break
+            sheet.box(x, y, 8, 6, self._colours[name], _OPACITY)
+            sheet.text(x + 11, y + 5, words, _NAME)
+            x += _NAME.width(words) + 20
 
 
-def draw_phases(
-    sheet: Sheet,
-    phases: Sequence[Span],
-    across: Callable[[ArrayLike], NDArray[np.float64]],
-    top: float,
-    bottom: float,
-) -> None:
-    names = list(dict.fromkeys(name for _, _, name in phases))
-    rows = phase_rows(phases)
-    for depth, row in enumerate(rows):
-        y = top - _ROW * (len(rows) - depth)
-        for name in dict.fromkeys(name for _, _, name in row):
-            colour = SERIES[names.index(name) % len(SERIES)]
-            edges = across([(start, end) for start, end, each in row if each == name])
-            sheet.areas([_box(left, right, y, y + _ROW - 1) for left, right in edges], colour, 0.3)
-            if depth == 0:
-                sheet.areas([_box(left, right, top, bottom) for left, right in edges], colour, 0.07)
-            for left, right in edges[edges[:, 1] - edges[:, 0] > 16]:
-                sheet.text(left + 2, y + 6.2, _NAME.shorten(name, right - left - 4), _NAME)
+def _fitting(name: str, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(edges[edges[:, 1] - edges[:, 0] >= _NAME.width(name) + 4])
 
 
 def _box(left: float, right: float, top: float, bottom: float) -> NDArray[np.float64]:
