@@ -1,0 +1,1 @@
+"""What omnistat-lite costs, beside its peers in the same run."""

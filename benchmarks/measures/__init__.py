@@ -1,0 +1,14 @@
+"""Each module's `measure(bench)` yields rows of the table, and sentences to print beneath it."""
+
+NAMES = (
+    "collector",
+    "flatness",
+    "start_stop",
+    "small_report",
+    "large_report",
+    "slowdown",
+    "big_node",
+    "files",
+    "growth",
+    "thousand",
+)
