@@ -14,9 +14,8 @@ _KEYS = {
     "omnistat.collectors.rocprofiler": "counters metrics profile sampling_mode",
     "omnistat.query": "prometheus_url",
     "omnistat.usermode": """
-        exporter_corebinding external_proxy external_victoria external_victoria_endpoint
-        external_victoria_port fom_check_frequency_secs prometheus_binary prometheus_corebinding
-        prometheus_datadir prometheus_logfile ssh_key victoria_corebinding""",
+        fom_check_frequency_secs prometheus_binary prometheus_corebinding
+        prometheus_datadir prometheus_logfile ssh_key""",
 }
 
 

@@ -21,6 +21,10 @@ Warn = Callable[[str], None]
 MAX_UNKNOWN_KEY_WARNINGS = 10
 
 _NAMING_FILES = (values.path, values.program, values.command)
+_VARIABLES = {
+    key: f"OMNISTAT_{key.upper()}"
+    for key in ("victoria_datadir", "exporter_corebinding", "victoria_corebinding")
+}
 _FIELDS = {field.name: field for field in fields(Settings)}
 _SECTIONS = {name: field.metadata["section"] for name, field in _FIELDS.items()}
 _SECTIONS["enable_rocm_smi"] = COLLECTORS
@@ -39,7 +43,7 @@ def load_settings(
     entries = _read_files([name for name in files if name], environ, warn)
 
     overrides = [
-        ("victoria_datadir", "OMNISTAT_VICTORIA_DATADIR", environ.get("OMNISTAT_VICTORIA_DATADIR") or None),
+        *((key, name, environ.get(name) or None) for key, name in _VARIABLES.items()),
         ("victoria_datadir", "--data", data),
         ("interval", "--interval", interval),
     ]
@@ -59,7 +63,24 @@ def load_settings(
     if chosen.get("job_detection_mode") == "squeue":
         del chosen["job_detection_mode"]
         warn(f"{given['job_detection_mode'][0]} = squeue: the scheduler is never polled; using file-based")
-    return Settings(**chosen)
+    return _with_external_server(Settings(**chosen))
+
+
+def _with_external_server(settings: Settings) -> Settings:
+    """Omnistat's endpoint and port become a write URL, but only its switch turns those on."""
+    url, on = settings.external_write_url, settings.external_victoria
+    if url and on is None:
+        on = True
+    if not url and (url := settings.external_victoria_endpoint) and settings.external_victoria_port:
+        url += f":{settings.external_victoria_port}"
+    if not url and (on or settings.external_read_url):
+        raise UsageError("the external server has no address; set external_write_url")
+    if url and "/insert/" in url and not settings.external_read_url:
+        raise UsageError(
+            "a cluster is read at another address; set external_read_url, "
+            "such as http://vmselect:8481/select/0/prometheus"
+        )
+    return replace(settings, external_write_url=url, external_victoria=on)
 
 
 def _parse(
@@ -68,6 +89,8 @@ def _parse(
     try:
         return parse(text, environ)
     except ValueError as fix:
+        if parse in (values.url, values.address):
+            text = re.sub(r"[^/].*@", "...@", text)  # it may hold a password
         raise UsageError(f"{origin} cannot be {excerpt(text)}: {fix}") from None
 
 

@@ -70,6 +70,16 @@ class Settings(Thresholds):
     job_detection_file: str | None = _key(RMS, values.path, None)
     system_name: str | None = _key(QUERY, values.text, None)
     interval: float | None = _key(USERMODE, values.interval, None)  # None: chosen from the job's size
+    exporter_corebinding: int | None = _key(USERMODE, values.core, None)
+    victoria_corebinding: int | None = _key(USERMODE, values.core, None)
     victoria_binary: str | None = _key(USERMODE, values.program, None)
     victoria_datadir: str = _key(USERMODE, values.path, "omnistat-data")
     victoria_logfile: str | None = _key(USERMODE, values.path, None)  # None: the job's job.log
+    external_victoria: bool | None = _key(USERMODE, values.switch, None)  # None: if there is a write URL
+    external_write_url: str | None = _key(USERMODE, values.url, None)
+    external_read_url: str | None = _key(USERMODE, values.url, None)  # None: the same
+    external_victoria_endpoint: str | None = _key(USERMODE, values.address, None)
+    external_victoria_port: int | None = _key(USERMODE, values.port, None)
+    external_ca_file: str | None = _key(USERMODE, values.path, None)
+    external_credentials_file: str | None = _key(USERMODE, values.path, None)
+    external_proxy: str | None = _key(USERMODE, values.address, None)

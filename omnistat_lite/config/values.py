@@ -34,6 +34,12 @@ def port(value: str, environ: Mapping[str, str]) -> int | None:
     raise ValueError("write a number from 1 to 65535, or auto")
 
 
+def core(value: str, environ: Mapping[str, str]) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", value):
+        raise ValueError("write the number of one core, such as 0")
+    return int(value)
+
+
 def interval(value: str, environ: Mapping[str, str]) -> float | None:
     value = value.strip().lower()
     if value == "auto":
@@ -64,6 +70,20 @@ def detection_mode(value: str, environ: Mapping[str, str]) -> str:
     if value.lower() not in ("file-based", "squeue"):
         raise ValueError("write file-based")
     return value.lower()
+
+
+def url(value: str, environ: Mapping[str, str]) -> str:
+    if "@" in value:
+        raise ValueError("keep credentials out of it; a server's go into external_credentials_file")
+    if not re.fullmatch(r"https?://(\[[0-9A-Fa-f:]+\]|[\w.-]+)(:[0-9]{1,5})?(/[^\s?#]*)?", value):
+        raise ValueError("write an address such as https://metrics.example.org:8428")
+    if "/api/v1" in value:
+        raise ValueError("leave out /api/v1 and what follows it")
+    return value.rstrip("/")
+
+
+def address(value: str, environ: Mapping[str, str]) -> str:
+    return url(value if "://" in value else f"http://{value}", environ)
 
 
 def path(value: str, environ: Mapping[str, str]) -> str:
