@@ -62,6 +62,9 @@ def _metric(name: str, text: str) -> Metric:
 JOB_INFO = _metric("rmsjob_info", "1 while the job runs. Labels: partition, nodes, batchflag, jobstep, type.")
 HEARTBEAT = _metric("omnistat_info", "1 at every sample. Labels: version, mode, interval_secs.")
 RECEIPT = _metric("omnistat_journal_block_samples", "Samples in one journal block. Label: segment.")
+JOB_FACTS = _metric(
+    "omnistat_job_facts", "A piece of the job's facts, on an external server. Labels: edition, part, text."
+)
 
 # The whole node
 HOST_CPU_BUSY = _metric("omnistat_host_cpu_aggregate_core_utilization", "Busy cores on the whole node.")

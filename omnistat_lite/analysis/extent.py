@@ -14,7 +14,8 @@ _DAY_MS = 86_400_000
 def sample_range(client: Client, job: Job, before_ms: int | None = None) -> tuple[int, int] | None:
     """The times of the first and last sample, from a day before the job's start."""
     until = before_ms or max(job.end_ms or round(time.time() * 1000), job.start_ms) + _DAY_MS
-    selector = f"{metrics.HEARTBEAT.series(jobid=job.id)}[{until - job.start_ms + _DAY_MS}ms]"
+    since, until = max(job.start_ms - _DAY_MS, client.span[0] - 1), min(until, client.span[1])
+    selector = f"{metrics.HEARTBEAT.series(jobid=job.id)}[{until - since}ms]"
     results = [
         client.query(promql, until)["result"]
         for promql in (f"min(tfirst_over_time({selector}))", f"max(tlast_over_time({selector}))")

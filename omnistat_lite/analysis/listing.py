@@ -58,10 +58,10 @@ def _names(job: Job) -> tuple[str, str | None]:
 
 def _from_facts(recordings: Sequence[Recording]) -> Figures:
     spans = [(each.job.end_ms - each.job.start_ms) / 1000 for each in recordings if each.job.end_ms]
-    return Figures(_state(recordings[-1]), sum(spans) if len(spans) == len(recordings) else None)
+    return Figures(state_of(recordings[-1]), sum(spans) if len(spans) == len(recordings) else None)
 
 
-def _state(recording: Recording) -> str:
+def state_of(recording: Recording) -> str:
     job = recording.job
     if job.end_ms:
         return job.state

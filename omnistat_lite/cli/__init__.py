@@ -26,6 +26,7 @@ COMMANDS = (
     "jobs",
     "compare",
     "export",
+    "push",
     "collector",
     "doctor",
 )

@@ -12,6 +12,7 @@ from omnistat_lite.analysis.headline import Figures, save_headline
 from omnistat_lite.analysis.listing import ListedJob, list_jobs
 from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
+from omnistat_lite.cli.central import NO_FOLDER, with_stored
 from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, tell, warn
@@ -45,10 +46,19 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
     folder = Path(settings.victoria_datadir)
     recordings, damaged = survey(folder)
     _warn_of([str(error) for error in damaged])
+    if settings.external_victoria:
+        try:
+            recordings = with_stored(settings, recordings, job_id)
+        except OmnistatError as error:
+            if not recordings:
+                raise
+            warn(f"{error}. Listing only the data folder")
     listed = list_jobs(recordings)
     tasks = [each for each in listed if job_id and each.array == job_id.partition("[]")[0]]
     if tasks:
         listed = tasks
+    elif job_id and (stored := _stored_as(job_id, listed)):
+        listed = stored
     elif job_id or not listed:
         wanted = find_recordings(folder, rms.spellings(job_id) if job_id else None)[0].job.id
         listed = [each for each in listed if each.job.id == wanted]
@@ -59,6 +69,11 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
         print_array(tasks, settings, sys.stdout)
     else:
         print_listing(listed, sys.stdout, fold_arrays=not job_id)
+
+
+def _stored_as(job_id: str, listed: list[ListedJob]) -> list[ListedJob]:
+    stored = [each for each in listed if each.recordings[-1].folder == NO_FOLDER]
+    return [each for each in stored if rms.spellings(job_id) & {each.job.id, *each.job.aliases}]
 
 
 def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, config: str | None) -> None:
@@ -98,7 +113,8 @@ def _sum_up(listed: ListedJob, settings: Settings, config: str | None) -> bool:
     with opened_job(settings.victoria_datadir, listed.job.id, None, config) as (client, recordings):
         summary, _ = summarize(client, [each.job for each in recordings], thresholds=settings)
     listed.figures, listed.summarised = Figures.of(summary), True
-    return summary.job.state == "running" or save_headline(listed.recordings, summary)
+    nothing_to_save = summary.job.state == "running" or listed.recordings[-1].folder == NO_FOLDER
+    return nothing_to_save or save_headline(listed.recordings, summary)
 
 
 def _warn_of(problems: list[str]) -> None:

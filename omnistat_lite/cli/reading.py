@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 
 from omnistat_lite.cli import options
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, UsageError, warn
 from omnistat_lite.job.folder import Recording
 from omnistat_lite.launcher.finding import binary_at_hand, choose_attempts, choose_job, live_client
 from omnistat_lite.store.client import Client
@@ -32,7 +34,15 @@ def opened_job(
     data: str | None, job_id: str | None, attempt: int | None, config: str | None, *, own_server: bool = False
 ) -> Iterator[tuple[Client, list[Recording]]]:
     settings = options.settings(config, data)
-    recordings = choose_attempts(choose_job(settings, job_id, data_given=bool(data)), attempt)
+    if settings.external_victoria and not own_server:
+        every, opened = _on_server(settings, job_id, attempt, data_given=bool(data))
+        if opened:
+            opened[1][-1].job.adopt(settings)
+            yield opened
+            return
+    else:
+        every = choose_job(settings, job_id, data_given=bool(data))
+    recordings = choose_attempts(every, attempt)
     recordings[-1].job.adopt(settings)
     live = None if own_server or len(recordings) > 1 else live_client(recordings[0])
     if live:
@@ -43,3 +53,26 @@ def opened_job(
         with progress_bar("Reading the journals") as progress:
             client = stack.enter_context(private_server(binary, recordings, progress))
         yield client, recordings
+
+
+def _on_server(
+    settings: Settings, job_id: str | None, attempt: int | None, data_given: bool
+) -> tuple[list[Recording], tuple[Client, list[Recording]] | None]:
+    """The job's recordings, and the external server's view unless the job's folder has to do instead."""
+    from omnistat_lite.cli.central import open_on_server, stored_recordings
+    from omnistat_lite.store.external import ExternalClient
+
+    server = ExternalClient(settings)
+    try:
+        at_hand = choose_job(settings, job_id, data_given)
+    except OmnistatError:
+        stored = stored_recordings(server, job_id)
+        return stored, open_on_server(server, stored, attempt)
+    try:
+        with progress_bar("Checking the server against the journals") as progress:
+            return at_hand, open_on_server(server, at_hand, attempt, progress)
+    except UsageError:
+        raise
+    except OmnistatError as error:
+        warn(f"{error}. Reading the job's folder instead")
+        return at_hand, None

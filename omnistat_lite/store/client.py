@@ -25,6 +25,9 @@ class Samples(NamedTuple):
 
 
 class Client:
+    span = (1, END_OF_TIME_MS)  # beyond it, a shared server's samples may be another job's
+    poll_seconds = 0.05
+
     def __init__(self, url: str, password: str) -> None:
         self.url = url
         self.password = password

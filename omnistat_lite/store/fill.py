@@ -7,7 +7,7 @@ import contextlib
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from omnistat_lite import metrics
@@ -24,13 +24,18 @@ _VISIBLE_SECONDS = 20.0
 Progress = Callable[[int, int], None]
 
 
-class _Receipts:
+class NotStored(OmnistatError):
+    """The server took an import, and does not show it."""
+
+
+class Receipts:
     """Which blocks a server holds."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, writers: Iterable[int] = ()) -> None:
         client.flush()
         self._stamps: dict[int, array[int]] = defaultdict(lambda: array("q"))
-        for samples in client.export([f'__name__="{metrics.RECEIPT.name}"']):
+        name = f'__name__="{metrics.RECEIPT.name}"'
+        for samples in client.export([f'{name},segment="{writer:x}"' for writer in writers] or [name]):
             writer = int(samples.labels["segment"], 16)
             self._stamps[writer] = array("q", sorted([*self._stamps[writer], *samples.times]))
 
@@ -41,11 +46,15 @@ class _Receipts:
 
 
 def fill(
-    client: Client, journals: Sequence[Path], seconds: float = 1e9, progress: Progress | None = None
+    client: Client,
+    journals: Sequence[Path],
+    seconds: float = 1e9,
+    progress: Progress | None = None,
+    also: Sequence[Block] = (),
 ) -> int:
     """Returns how many blocks were missing. It stops after `seconds`, and a later call does the rest."""
     deadline = time.monotonic() + seconds
-    receipts = _Receipts(client)
+    receipts = Receipts(client)
     segments = [segment for journal in journals for segment in list_segments(journal)]
     newest: dict[int, int] = {}
     texts: list[str] = []
@@ -65,6 +74,11 @@ def fill(
             break
         if progress:
             progress(done, len(segments))
+    for block in also:
+        if not receipts.cover(block.writer, block.stamp):
+            missing += 1
+            newest[block.writer] = block.stamp
+            texts.append(block.exposition())
     if texts:
         client.import_text("".join(texts))
     if newest:
@@ -72,7 +86,14 @@ def fill(
     return missing
 
 
-def _missing(segment: Path, receipts: _Receipts) -> Iterator[tuple[Block, str]]:
+def lacks_blocks(client: Client, journals: Sequence[Path], also: Sequence[Block]) -> bool:
+    receipts = Receipts(client)
+    return not all(receipts.cover(block.writer, block.stamp) for block in also) or any(
+        any(_missing(segment, receipts)) for journal in journals for segment in list_segments(journal)
+    )
+
+
+def _missing(segment: Path, receipts: Receipts) -> Iterator[tuple[Block, str]]:
     try:
         for block in _with_damage_noted(segment):
             if not receipts.cover(block.writer, block.stamp):
@@ -110,12 +131,12 @@ def _await_visible(client: Client, newest: dict[int, int]) -> None:
     """An import is acknowledged before it is stored, and even when it is dropped."""
     deadline = time.monotonic() + _VISIBLE_SECONDS
     while True:
-        receipts = _Receipts(client)
+        receipts = Receipts(client)
         if all(receipts.cover(writer, stamp) for writer, stamp in newest.items()):
             return
         if time.monotonic() > deadline:
-            raise OmnistatError(
+            raise NotStored(
                 "VictoriaMetrics did not store the journal's samples. "
                 "It drops those over two days ahead, so check this machine's clock."
             )
-        time.sleep(0.05)
+        time.sleep(client.poll_seconds)

@@ -1,0 +1,89 @@
+"""For a reader with an external server: which job is meant, and a view of that job alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from omnistat_lite import rms
+from omnistat_lite.analysis.listing import state_of
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError
+from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import JobFolder, Recording
+from omnistat_lite.launcher.finding import choose_attempts
+from omnistat_lite.rms.base import user_name
+from omnistat_lite.store.client import END_OF_TIME_MS
+from omnistat_lite.store.external import ExternalClient
+from omnistat_lite.store.fill import Progress
+from omnistat_lite.store.job_facts import stored_jobs
+from omnistat_lite.store.upload import upload
+
+NO_FOLDER = JobFolder(Path(os.devnull))  # nothing can be read from it, or saved in it
+_REUSE_MS = 30 * 86_400_000  # an id that comes again after so long is another job's, not a requeue
+_LAST_SAMPLE_MS = 60_000  # it may follow the job's end by this much
+
+
+def stored_recordings(server: ExternalClient, job_id: str | None) -> list[Recording]:
+    """One job's, oldest first: that job, yours before another user's; else the surrounding or your newest."""
+    wanted = job_id or rms.detect(os.environ).job_id()
+    spellings = rms.spellings(wanted) if wanted else set()
+    named = [job for text in spellings for job in stored_jobs(server, jobid=text)]
+    found = [job for job in named if job.user == user_name()]
+    if not found:
+        own = stored_jobs(server, user=user_name())
+        found = [job for job in own if spellings.intersection(job.aliases)] or (named if job_id else own)
+    if not found:
+        what = f"job {job_id}" if job_id else "a job of yours"
+        raise OmnistatError(
+            f"neither the data folder nor {server.url} holds {what}. "
+            "Name its folder with --data; 'omnistat-lite jobs' lists what there is."
+        )
+    found.sort(key=lambda job: job.launched_ms)
+    return [
+        Recording(NO_FOLDER, job) for job in found if (job.id, job.user) == (found[-1].id, found[-1].user)
+    ]
+
+
+def with_stored(settings: Settings, at_hand: list[Recording], job_id: str | None) -> list[Recording]:
+    """For a listing: `at_hand`, and your jobs that only the server holds. Of a reused id, the latest."""
+    server = ExternalClient(settings)
+    jobs = stored_jobs(server, user=user_name())
+    if job_id and not any(rms.spellings(job_id) & {job.id, *job.aliases} for job in jobs):
+        with contextlib.suppress(OmnistatError):
+            jobs += [each.job for each in stored_recordings(server, job_id)]
+    known = {each.job.id for each in at_hand}
+    by_id: dict[str, list[Recording]] = {}
+    for job in jobs:
+        if job.id not in known:
+            by_id.setdefault(job.id, []).append(Recording(NO_FOLDER, job))
+    stored = [each for same_id in by_id.values() for each in _latest_use(same_id)]
+    return sorted([*at_hand, *stored], key=lambda each: each.job.start_ms)
+
+
+def _latest_use(recordings: list[Recording]) -> list[Recording]:
+    for index in range(len(recordings) - 1, 0, -1):
+        earlier, later = recordings[index - 1].job, recordings[index].job
+        if later.launched_ms - (earlier.end_ms or earlier.launched_ms) > _REUSE_MS:
+            return recordings[index:]
+    return recordings
+
+
+def open_on_server(
+    server: ExternalClient, every: list[Recording], attempt: int | None, progress: Progress | None = None
+) -> tuple[ExternalClient, list[Recording]]:
+    """The server first gets what it lacks of them, unless their collectors are still sending."""
+    chosen = choose_attempts(every if attempt else _latest_use(every), attempt)
+    for each in chosen:
+        if each.folder != NO_FOLDER and state_of(each) != "running":
+            upload(server, each, progress)
+    first, last = chosen[0].job, chosen[-1].job
+    return server.about(last, (first.launched_ms, _end(last, [each.job for each in every]))), chosen
+
+
+def _end(job: Job, same_id: Sequence[Job]) -> int:
+    after = job.end_ms or END_OF_TIME_MS
+    later = [each.launched_ms - 1 for each in same_id if each.launched_ms > (job.end_ms or job.launched_ms)]
+    return min([after + _LAST_SAMPLE_MS, *later])

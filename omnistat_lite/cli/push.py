@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from omnistat_lite import rms
+from omnistat_lite.analysis.listing import state_of
+from omnistat_lite.analysis.units import counted
+from omnistat_lite.cli import options
+from omnistat_lite.cli.reading import progress_bar
+from omnistat_lite.errors import OmnistatError, describe, tell
+from omnistat_lite.job.folder import find_recordings, survey
+from omnistat_lite.store.external import ExternalClient, NotTaken
+from omnistat_lite.store.upload import upload
+
+
+@click.command()
+@options.data
+@click.option("--job", "job_id", metavar="ID", help="Which job. [default: all that have ended]")
+@options.config
+def push(data: str | None, job_id: str | None, config: str | None) -> None:
+    """Upload ended jobs to the external server. Only what it lacks is sent.
+
+    \b
+    Example:
+      omnistat-lite push --job 1234 --config central.config
+    """
+    settings = options.settings(config, data)
+    server = ExternalClient(settings)
+    folder = Path(settings.victoria_datadir)
+    recordings, damaged = ([], []) if job_id else survey(folder)
+    recordings = recordings or find_recordings(folder, rms.spellings(job_id) if job_id else None)
+    failures = len(damaged)
+    for problem in damaged:
+        tell(str(problem))
+    for each in recordings:
+        name = each.folder.path.name
+        if state_of(each) == "running":
+            tell(f"{name} is still running. Push it when it has ended")
+            failures += bool(job_id)
+            continue
+        try:
+            with progress_bar(f"Sending {name}") as progress:
+                sent = upload(server, each, progress)
+            print(f"{name}: {counted(sent, 'block')} sent" if sent else f"{name}: already there", flush=True)
+        except NotTaken:
+            raise  # nor would any other job be
+        except (OmnistatError, OSError) as error:
+            tell(f"{name}: {describe(error)}")
+            failures += 1
+    if failures:
+        raise OmnistatError(f"{counted(failures, 'job')} not pushed. Pushing again sends only the rest")

@@ -1,0 +1,139 @@
+"""Talks to a site's own VictoriaMetrics, single-node or cluster, which holds many jobs."""
+
+from __future__ import annotations
+
+import copy
+import gzip
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from omnistat_lite import metrics
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.errors import OmnistatError, UsageError, describe
+from omnistat_lite.job.facts import Job
+from omnistat_lite.store.client import END_OF_TIME_MS, Client, Samples
+
+CREDENTIALS_VARIABLE = "OMNISTAT_EXTERNAL_CREDENTIALS"
+HIDDEN_SECONDS = 15.0  # a server may hide what it has taken for so long
+_CONNECT_SECONDS = 5
+_CREDENTIALS_FIX = f"Check external_credentials_file or {CREDENTIALS_VARIABLE}"
+
+
+class NotTaken(OmnistatError):
+    """The server surely stored nothing of a request. After any other failure it may have."""
+
+
+class ExternalClient(Client):
+    poll_seconds = 0.5
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str] = os.environ) -> None:
+        if not settings.external_write_url:
+            raise UsageError(
+                "no external server is configured. Set external_write_url in [omnistat.usermode]; "
+                "see docs/central.md"
+            )
+        super().__init__(settings.external_read_url or settings.external_write_url, "")
+        self.write_url = settings.external_write_url
+        self._labels: list[str] = []
+        session = self._session
+        session.auth = None
+        session.headers["Accept-Encoding"] = "gzip"
+        session.verify = settings.external_ca_file or True
+        if settings.external_ca_file and not os.access(settings.external_ca_file, os.R_OK):
+            raise UsageError(f"cannot read external_ca_file {settings.external_ca_file}; name a PEM file")
+        if settings.external_proxy:
+            session.proxies = dict.fromkeys(("http", "https"), settings.external_proxy)
+        user, colon, password = _credentials(settings, environ).partition(":")
+        if colon:
+            session.auth = requests.auth.HTTPBasicAuth(user.encode(), password.encode())
+        elif user:
+            session.headers["Authorization"] = f"Bearer {user}"
+
+    def about(self, job: Job, span: tuple[int, int]) -> ExternalClient:
+        """A view of one job alone. Ids repeat, between users and over the years."""
+        view = copy.copy(self)
+        view._labels = [f"jobid={metrics.clean_label(job.id)}", f"user={metrics.clean_label(job.user)}"]
+        view.span = max(span[0], 1), min(span[1], END_OF_TIME_MS)
+        return view
+
+    def request(self, path: str, method: str = "POST", **options: Any) -> requests.Response:
+        # A cluster that lacks a storage node would otherwise answer with what the others hold.
+        params = {"extra_label": self._labels, "latency_offset": "1ms", "deny_partial_response": 1}
+        return self._exchange(
+            method, self.url, path, **{"timeout": (_CONNECT_SECONDS, 330), **options, "params": params}
+        )
+
+    def export(
+        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS
+    ) -> Iterator[Samples]:
+        for samples in super().export(matchers, max(start_ms, self.span[0]), min(end_ms, self.span[1])):
+            yield _without_repeats(samples)
+
+    def import_text(self, text: str, seconds: float = 60) -> None:
+        response = self._exchange(
+            "POST",
+            self.write_url,
+            "/api/v1/import/prometheus",
+            data=gzip.compress(text.encode(), 1),
+            headers={"Content-Encoding": "gzip"},
+            timeout=(_CONNECT_SECONDS, seconds),
+        )
+        if not response.ok:
+            raise OmnistatError(
+                f"{self.write_url} answered {response.status_code}: {response.text[:200].strip()}. "
+                "Check external_write_url, or try again later"
+            )
+
+    def flush(self) -> None:
+        """A shared server is not ours to flush, and a cluster has no such route."""
+
+    def _exchange(self, method: str, url: str, path: str, **options: Any) -> requests.Response:
+        try:
+            response = self._session.request(method, url + path, allow_redirects=False, **options)
+        except requests.exceptions.SSLError:
+            raise OmnistatError(
+                f"no trusted TLS connection to {url}. Name its authority's certificate in external_ca_file"
+            ) from None
+        except OSError as error:  # which those of requests are
+            kind = NotTaken if _never_connected(error) else OmnistatError
+            raise kind(
+                f"no answer from {url} ({type(error).__name__}). "
+                "Check the address and external_proxy, or try again later"
+            ) from None
+        if response.status_code in (401, 403):
+            raise NotTaken(f"{url} does not let you in ({response.status_code}). {_CREDENTIALS_FIX}")
+        if 300 <= response.status_code < 400:
+            raise NotTaken(f"{url} redirects elsewhere. Configure the address that it leads to")
+        return response
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    while error and not isinstance(error, (ConnectionRefusedError, requests.ConnectTimeout)):
+        error = error.__context__
+    return error is not None
+
+
+def _without_repeats(samples: Samples) -> Samples:
+    """A server that does not deduplicate gives back a sample as often as it came."""
+    if len(set(samples.times)) == len(samples.times):
+        return samples
+    once = dict(zip(samples.times, samples.values))
+    return Samples(samples.labels, list(once), list(once.values()))
+
+
+def _credentials(settings: Settings, environ: Mapping[str, str]) -> str:
+    text = environ.get(CREDENTIALS_VARIABLE, "")
+    if not text and settings.external_credentials_file:
+        try:
+            text = Path(settings.external_credentials_file).read_text("utf-8", "replace")
+        except OSError as error:
+            raise UsageError(f"cannot read the credentials ({describe(error)}). {_CREDENTIALS_FIX}") from None
+    text = text.strip()
+    if not text.isprintable() or not re.fullmatch(r".*:.*|[!-~]*", text):
+        raise UsageError(f"the credentials must be one line, user:password or a token. {_CREDENTIALS_FIX}")
+    return text
