@@ -34,7 +34,12 @@ def parse_options():
 
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     add = parser.add_argument
-    add("--omnistat", type=path, metavar="PATH", help="Omnistat 1.14's source, with its packages in .venv")
+    add(
+        "--omnistat",
+        type=path,
+        metavar="PATH",
+        help="Omnistat 1.14's source, with its requirements in PATH/.venv; any user must be able to run it",
+    )
     add(
         "--node-exporter",
         type=path,

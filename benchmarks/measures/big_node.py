@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def _sample_for(collector, seconds):
 
 def measure(bench):
     tool = bench.tool(gpus=8)
+    subprocess.run(["mount", "--types=tmpfs", "tmpfs", tool.folder], check=True)  # in memory, as /proc is
     proc, sys = tool.folder / "proc", tool.folder / "sys"
     _make_up(proc, sys)
     job = Job("1", "ada", "local", {"big": Allocation(cores=_CORES)})

@@ -17,8 +17,14 @@ def measure(bench):
         "That index on disk, a value", "bytes", (tool.job_folder / "victoria.tar").stat().st_size / samples
     )
     ours = jobs.our_pdf(tool)
-    seconds, peak_mib = jobs.omnistat_pdf(omnistat, tool, _INTERVAL) if omnistat else (None, None)
-    yield compared(f"PDF report, {nodes:,} nodes x 8 GPUs, 1 hour at 10 s", "s", ours.seconds, seconds, "1/5")
-    figures = compared("Its peak memory", "MiB", ours.peak_mib, peak_mib)[:-2]
-    yield [*figures, f"under {_MOST_MIB} MiB", verdict(ours.peak_mib < _MOST_MIB)]
+    seconds = peak_mib = None
+    try:
+        if omnistat:
+            seconds, peak_mib = jobs.omnistat_pdf(omnistat, tool, _INTERVAL)
+    finally:  # our figures took long, and stand without the peer's
+        yield compared(
+            f"PDF report, {nodes:,} nodes x 8 GPUs, 1 hour at 10 s", "s", ours.seconds, seconds, "1/5"
+        )
+        figures = compared("Its peak memory", "MiB", ours.peak_mib, peak_mib)[:-2]
+        yield [*figures, f"under {_MOST_MIB} MiB", verdict(ours.peak_mib < _MOST_MIB)]
     yield jobs.NOTE
