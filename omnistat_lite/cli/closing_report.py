@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
 
 from omnistat_lite.cli.report import draw
-from omnistat_lite.config.settings import Thresholds
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import describe, tell
 from omnistat_lite.job.folder import JobFolder, Recording
 from omnistat_lite.process import set_name
+from omnistat_lite.store.client import Client
 from omnistat_lite.store.private import private_server
+
+
+def _server(
+    binary: str, settings: Settings, recording: Recording
+) -> contextlib.AbstractContextManager[Client]:
+    if binary:
+        return private_server(Path(binary), [recording])
+    from omnistat_lite.cli.central import open_on_server
+    from omnistat_lite.store.external import ExternalClient
+
+    return contextlib.nullcontext(open_on_server(ExternalClient(settings), [recording], None)[0])
 
 
 def main() -> None:
@@ -24,8 +37,9 @@ def main() -> None:
         from omnistat_lite.report.text import print_summary
 
         job = folder.load()
-        with private_server(Path(sys.argv[2]), [Recording(folder, job)]) as client:
-            summary, timeline = summarize(client, [job], thresholds=Thresholds(**json.loads(sys.argv[3])))
+        settings = Settings(**json.loads(sys.argv[3]))
+        with _server(sys.argv[2], settings, Recording(folder, job)) as client:
+            summary, timeline = summarize(client, [job], thresholds=settings)
         save_headline([Recording(folder, job)], summary)
         print_summary(summary, sys.stderr)
         draw(summary, timeline, pdf=folder.pdf)

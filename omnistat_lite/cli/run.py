@@ -12,7 +12,7 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
-from omnistat_lite.config.settings import Thresholds
+from omnistat_lite.config.settings import Settings, Thresholds
 from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.launcher.application import Application, exit_like
 from omnistat_lite.process import RUN_NAME, our_command, read_stat, set_name, tied_to_us
@@ -63,19 +63,22 @@ def run(
     if session:
         with options.sparing_the_job("there is no report now"):
             closed = session.release(outcome.exit_code, outcome.peak_bytes, application.notices)
-            if closed["closed"] and not no_report and opened["binary"]:
-                _report(application, closed, opened["binary"], settings)
+            if closed["closed"] and not no_report and (opened["binary"] or opened["external"]):
+                _report(application, closed, opened["binary"] or "", settings)
     exit_like(outcome)
 
 
-def _report(application: Application, closed: Message, binary: str, settings: Thresholds) -> None:
+def _report(application: Application, closed: Message, binary: str, settings: Settings) -> None:
     """In a process of its own, so that it can neither crash this one nor keep the job for long."""
     later = f"omnistat-lite report --data {shlex.quote(closed['folder'])}"
     if closed["hurry"] or application.take_signals():
         tell(f"the job was told to end, so its report is left for later: {later}")
         return
-    thresholds = json.dumps({each.name: getattr(settings, each.name) for each in fields(Thresholds)})
-    command = [*our_command("cli.closing_report"), closed["folder"], binary, thresholds]
+    # Not all the settings: a script's arguments may hold a secret.
+    names = [each.name for each in fields(Thresholds)]
+    names += [each.name for each in fields(Settings) if each.name.startswith("external_")]
+    needed = json.dumps({name: getattr(settings, name) for name in names})
+    command = [*our_command("cli.closing_report"), closed["folder"], binary, needed]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, preexec_fn=tied_to_us()) as child:
         deadline = time.monotonic() + REPORT_SECONDS
         while child.poll() is None:

@@ -46,18 +46,23 @@ def list_segments(folder: Path) -> list[Path]:
 def read_segment(path: Path) -> Iterator[Block | None]:
     """The blocks in order, with one None for each stretch of bytes that is not a whole block."""
     with path.open("rb") as file:
-        damaged = False
-        while data := file.read(HEADER.size):
-            start = file.tell() - len(data)
-            if len(data) == HEADER.size and data.startswith(MAGIC):
-                length = HEADER.unpack(data)[-1]
-                data += file.read(length if length <= MAX_PAYLOAD_BYTES else 0)
-            block = Block.verify(data)
-            if block or not damaged:
-                yield block
-            damaged = block is None
-            if damaged:
-                _seek_magic(file, start + 1)
+        yield from read_blocks(file)
+
+
+def read_blocks(file: BinaryIO) -> Iterator[Block | None]:
+    """From where `file` stands. After each whole block it stands at that block's end."""
+    damaged = False
+    while data := file.read(HEADER.size):
+        start = file.tell() - len(data)
+        if len(data) == HEADER.size and data.startswith(MAGIC):
+            length = HEADER.unpack(data)[-1]
+            data += file.read(length if length <= MAX_PAYLOAD_BYTES else 0)
+        block = Block.verify(data)
+        if block or not damaged:
+            yield block
+        damaged = block is None
+        if damaged:
+            _seek_magic(file, start + 1)
 
 
 def _seek_magic(file: BinaryIO, position: int) -> None:

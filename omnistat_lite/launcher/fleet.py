@@ -67,6 +67,7 @@ class Fleet:
         self.targets: dict[str, str] = {}  # the address of each collector that is ready
         self.problems: dict[str, str] = {}  # why a node has none
         self.warnings: list[str] = []
+        self.unsent: str | None = None  # why a collector could not send all to the external server
         self.signals: set[int] = set()  # that the scheduler sent to the job's steps
 
     @property
@@ -167,6 +168,7 @@ class Fleet:
         elif kind == "log":
             log.warning("%s: %s", node, message["text"])
         elif kind == "stopped" and node in run.nodes:
+            self.unsent = self.unsent or message.get("unsent")
             run.nodes.remove(node)
             self._finished.add(node)
             self._lost(node, "it was told to stop")

@@ -87,7 +87,8 @@ class Keeper:
         self._log.write_to(self.folder.log)
         writer = new_writer_id()
         self._packer = Packer(writer)
-        self.outlet = Outlet(SegmentWriter(self.folder.journal, "launcher", writer), self._spill)
+        self.segment = SegmentWriter(self.folder.journal, "launcher", writer)
+        self.outlet = Outlet(self.segment, self._spill)
 
     def _claim(self, data: Path) -> JobFolder:
         for folder in JobFolder.candidates(data, self._job):

@@ -102,7 +102,7 @@ def _start_supervisor(
         "binary_problem": "VictoriaMetrics was not found",
     }
     try:  # here, since only the command knows which folder is beside it
-        binary = find_binary(settings, os.environ)
+        binary = None if settings.external_victoria else find_binary(settings, os.environ)
         orders["binary"] = binary and str(binary)
     except OmnistatError as error:
         orders["binary_problem"] = str(error)
