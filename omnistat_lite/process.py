@@ -51,7 +51,14 @@ def read_small(path: str | Path, limit: int = 16384) -> bytes:
 
 def read_stat(pid: int, proc: str | Path = "/proc") -> Stat | None:
     try:
-        head, _, tail = read_small(f"{proc}/{pid}/stat").rpartition(b")")
+        return parse_stat(pid, read_small(f"{proc}/{pid}/stat"))
+    except OSError:
+        return None
+
+
+def parse_stat(pid: int, line: bytes) -> Stat | None:
+    try:
+        head, _, tail = line.rpartition(b")")
         fields = tail.split(None, 20)
         return Stat(
             pid,
@@ -63,7 +70,7 @@ def read_stat(pid: int, proc: str | Path = "/proc") -> Stat | None:
             (int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
             int(fields[19]) / _TICKS_PER_SECOND,
         )
-    except (OSError, IndexError, ValueError):
+    except (IndexError, ValueError):
         return None
 
 
@@ -126,6 +133,13 @@ def tied_to_us(number: int = signal.SIGKILL) -> Callable[[], None]:
             os._exit(1)
 
     return tie
+
+
+def why_not_on(core: int | None, setting: str) -> str | None:
+    """The warning for a core that the job does not hold. It may be another job's, so it is left alone."""
+    if core is None or core in os.sched_getaffinity(0):
+        return None
+    return f"{setting} is ignored: core {core} is not one of this job's"
 
 
 def adopt_orphans() -> None:

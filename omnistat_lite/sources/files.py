@@ -11,7 +11,7 @@ from omnistat_lite.process import read_small
 class KeptFile:
     """A file that is read at every sample. Keeping it open costs less than half of opening it each time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self._descriptor = -1
         self._descriptor = os.open(path, os.O_RDONLY)
 
@@ -28,6 +28,21 @@ class KeptFile:
     def __del__(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
+
+
+class Folder:
+    """A process's small files. With `keep`, each stays open from its first read."""
+
+    def __init__(self, path: str, keep: bool) -> None:
+        self._path = path
+        self._keep = keep
+        self._files: dict[str, KeptFile] = {}
+
+    def read(self, name: str) -> bytes:
+        file = self._files.get(name) or KeptFile(f"{self._path}/{name}")
+        if self._keep:
+            self._files[name] = file
+        return file.head(16384)
 
 
 def read_text(path: Path) -> str | None:

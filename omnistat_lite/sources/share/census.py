@@ -5,19 +5,22 @@ from __future__ import annotations
 import enum
 import os
 import re
-from dataclasses import dataclass
+import resource
+from dataclasses import dataclass, field
 
-from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, read_small, read_stat, read_strings, uptime
+from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, parse_stat, read_stat, read_strings, uptime
 from omnistat_lite.sources.base import Context
-from omnistat_lite.sources.files import number_after
+from omnistat_lite.sources.files import Folder
+from omnistat_lite.sources.share.births import Births
 from omnistat_lite.sources.share.cgroup import Cgroup
 
 _STEP_DAEMON = "slurmstepd"
 _AFFINITY = re.compile(rb"Cpus_allowed:\s*([0-9a-f][0-9a-f,]*)")
+_RESIDENT = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem):\s*(\d+)")
 _SETTLING_SECONDS = 3.0  # a scheduler's new task takes its user and environment a moment after its pid
 
 
-class Role(enum.Enum):
+class Role(enum.IntEnum):
     JOB = enum.auto()
     TOOL = enum.auto()
     RUN = enum.auto()  # ours, but its children are the job's
@@ -28,6 +31,8 @@ class Role(enum.Enum):
 class Member:
     stat: Stat
     lineage: Role  # what it is by descent
+    role: Role = field(init=False)
+    stat_line: bytes = b""  # as last read
     # Bytes through read and write calls, which for the kernel include those of reaped children.
     io: tuple[int, int] = (0, 0)
     # Resident bytes
@@ -40,11 +45,15 @@ class Member:
     step: str | None = None
     step_name: str | None = None
 
-    @property
-    def role(self) -> Role:
-        if self.stat.name == RUN_NAME:
-            return Role.RUN
-        return Role.TOOL if self.stat.name.startswith(OUR_PREFIX) else self.lineage
+    def __post_init__(self) -> None:
+        self.update(self.stat)
+
+    def update(self, stat: Stat) -> None:
+        self.stat = stat
+        if stat.name.startswith(OUR_PREFIX):
+            self.role = Role.RUN if stat.name == RUN_NAME else Role.TOOL
+        else:
+            self.role = self.lineage
 
 
 class Census:
@@ -63,52 +72,96 @@ class Census:
         self._taken_at = uptime()
         self.seconds_since_last = 0.0
         self.io_readable = os.path.exists(f"{self._proc}/self/io")
+        # Three files a process may take a quarter of our descriptors, and select() needs low numbers free.
+        self._max_kept = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1024) // 12
+        self._files: dict[int, Folder] = {}
+        self._births = Births(context.proc)
+        self._unsettled: set[int] = set()  # seen, but neither members nor strangers yet
 
     def is_stranger(self, pid: int) -> bool:
         return pid in self._strangers
 
-    def take(self) -> list[Member]:
-        """Read every member anew, and return those that have ended."""
-        ended = []
+    def has_grown(self) -> bool:
+        """Whether the next census would find a new member. Other jobs' processes need none."""
+        newcomers = self._newcomers()
+        if any(self._lineage(stat) is not None for stat in newcomers):
+            self._unsettled = {stat.pid for stat in newcomers}
+            return True
+        for stat in newcomers:
+            self._pass_over(stat)
+        return False
+
+    def take(self, ours_too: bool = True) -> list[Member]:
+        """Read the members anew, and return those that have ended."""
         now = uptime()
         self.seconds_since_last, self._taken_at = now - self._taken_at, now
         # Parents first: a child that is read alive is then not yet in its parent's totals.
-        for pid, member in list(self.members.items()):
-            stat = read_stat(pid, self._proc)
-            if stat and stat.started == member.stat.started:
-                if self.seconds_since_last >= 0.04:  # less is mostly rounding
-                    member.recent_cores = (
-                        stat.cpu_seconds - member.stat.cpu_seconds
-                    ) / self.seconds_since_last
-                called_exec = (stat.forked, stat.name) != (member.stat.forked, member.stat.name)
-                member.stat = stat
-                if called_exec and member.step is None:
-                    self._find_step(member)
-                self._measure(member)
-            else:
-                ended.append(self.members.pop(pid))
-        pids = {int(name) for name in os.listdir(self._proc) if name.isdigit()}
-        self._strangers &= pids
-        unknown = (read_stat(pid, self._proc) for pid in pids - self._strangers - self.members.keys())
-        for stat in sorted(filter(None, unknown), key=lambda stat: (stat.started, stat.pid)):
+        ended = [
+            self.members.pop(pid)
+            for pid, member in list(self.members.items())
+            if (ours_too or member.lineage is not Role.TOOL) and not self._read_again(member)
+        ]
+        for member in ended:
+            del self._files[member.stat.pid]
+        for stat in self._newcomers():
             self._consider(stat)
         return ended
+
+    def _read_again(self, member: Member) -> bool:
+        """False if it has ended."""
+        try:
+            line = self._files[member.stat.pid].read("stat")
+        except OSError:
+            return False
+        # The line counts page faults too, so while it stands, so does the memory.
+        changed, before = line != member.stat_line, member.stat
+        if changed:
+            stat = parse_stat(before.pid, line)
+            if not stat or stat.started != before.started:
+                return False
+            member.stat_line = line
+            member.update(stat)
+            called_exec = (stat.forked, stat.name) != (before.forked, before.name)
+            if called_exec and member.step is None:
+                self._find_step(member)
+        if self.seconds_since_last >= 0.04:  # less is mostly rounding
+            member.recent_cores = (member.stat.cpu_seconds - before.cpu_seconds) / self.seconds_since_last
+        self._measure(member, changed)
+        return True
+
+    def _newcomers(self) -> list[Stat]:
+        """Oldest first."""
+        pids, whole = self._births.since_last()
+        if whole:
+            self._strangers &= pids
+        pids, self._unsettled = pids | self._unsettled, set()
+        unknown = (pids - self._strangers).difference(self.members)
+        stats = filter(None, [read_stat(pid, self._proc) for pid in unknown])
+        return sorted(stats, key=lambda stat: (stat.started, stat.pid))
+
+    def _pass_over(self, stat: Stat) -> None:
+        settling = self._marks and 0 <= uptime() - stat.started < _SETTLING_SECONDS
+        (self._unsettled if settling else self._strangers).add(stat.pid)
+
+    def _admit(self, stat: Stat, lineage: Role) -> Member:
+        self._files[stat.pid] = Folder(f"{self._proc}/{stat.pid}", keep=len(self.members) < self._max_kept)
+        member = self.members[stat.pid] = Member(stat, lineage)
+        return member
 
     def _consider(self, stat: Stat) -> None:
         lineage = self._lineage(stat)
         if lineage is None:
-            if not self._marks or not 0 <= uptime() - stat.started < _SETTLING_SECONDS:
-                self._strangers.add(stat.pid)
+            self._pass_over(stat)
             return
         if lineage is Role.JOB and stat.parent not in self.members and stat.pid != self._context.root_pid:
             # A step's daemon ends up with the totals of the tasks that end between two looks.
             parent = read_stat(stat.parent, self._proc)
             if parent and parent.name == _STEP_DAEMON:
-                self.members[parent.pid] = Member(parent, Role.DAEMON)
-        cores = stat.cpu_seconds / max(uptime() - stat.started, 0.04)
-        self.members[stat.pid] = Member(stat, lineage, recent_cores=cores)
-        self._find_step(self.members[stat.pid])
-        self._measure(self.members[stat.pid])
+                self._admit(parent, Role.DAEMON)
+        member = self._admit(stat, lineage)
+        member.recent_cores = stat.cpu_seconds / max(uptime() - stat.started, 0.04)
+        self._find_step(member)
+        self._measure(member, memory_too=True)
 
     def _find_step(self, member: Member) -> None:
         job, parent = self._context.job, self.members.get(member.stat.parent)
@@ -172,27 +225,34 @@ class Census:
         except OSError:
             return False
 
-    def _measure(self, member: Member) -> None:
+    def _measure(self, member: Member, memory_too: bool) -> None:
         if member.lineage is Role.DAEMON:
             return
-        folder = f"{self._proc}/{member.stat.pid}"
+        files = self._files[member.stat.pid]
         try:
-            status = read_small(f"{folder}/status")
-            member.anonymous, member.shared, member.mapped, member.peak = (
-                1024 * (number_after(status, key) or 0)
-                for key in (b"RssAnon:", b"RssShmem:", b"RssFile:", b"VmHWM:")
-            )
-            if member.stat.state == "R" and (mask := _AFFINITY.search(status)):
-                member.affinity = int(mask[1].replace(b",", b""), 16)
-            read, written = _io(f"{folder}/io")
+            if memory_too:
+                _measure_memory(member, files.read("status"))
+            if member.lineage is Role.TOOL and member.role is Role.TOOL:
+                return  # its I/O never passes to the job
+            read, written = _io(files.read("io"))
             if member.role is Role.RUN:  # only its children's I/O is the job's
-                own_read, own_written = _io(f"{folder}/task/{member.stat.pid}/io")
+                own_read, own_written = _io(files.read(f"task/{member.stat.pid}/io"))
                 read, written = read - own_read, written - own_written
             member.io = (read, written)
         except OSError:
             pass  # it is ending, or made itself private: its last figures stand
 
 
-def _io(path: str) -> tuple[int, int]:
-    table = read_small(path)
-    return number_after(table, b"rchar:") or 0, number_after(table, b"wchar:") or 0
+def _measure_memory(member: Member, status: bytes) -> None:
+    kibibytes = dict(_RESIDENT.findall(status))
+    member.anonymous = 1024 * int(kibibytes.get(b"RssAnon", 0))
+    member.shared = 1024 * int(kibibytes.get(b"RssShmem", 0))
+    member.mapped = 1024 * int(kibibytes.get(b"RssFile", 0))
+    member.peak = 1024 * int(kibibytes.get(b"VmHWM", 0))
+    if member.stat.state == "R" and (mask := _AFFINITY.search(status)):
+        member.affinity = int(mask[1].replace(b",", b""), 16)
+
+
+def _io(table: bytes) -> tuple[int, int]:
+    words = table.split(None, 4)  # rchar: N wchar: N ...
+    return (int(words[1]), int(words[3])) if len(words) > 3 else (0, 0)

@@ -41,11 +41,14 @@ class Ledger:
 
     def post(self, members: dict[int, Member], ended: list[Member], seconds: float) -> dict[Member, float]:
         """Returns what CPU time each ended process used in its last `seconds`, as its parent tells."""
-        debts, wards = self._debts(members, ended)
+        debts, wards = self._debts(members, ended) if ended else ({}, {})
         unseen_cpu = dict.fromkeys(ended, 0.0)
         for member in members.values():
-            account = self._accounts.setdefault(member, _Account())
+            account = self._accounts.get(member) or self._accounts.setdefault(member, _Account())
             inherited = (member.stat.children_cpu_seconds, *member.io)
+            idle = member.stat.cpu_seconds == account.own_cpu and inherited == account.inherited
+            if idle and account.old_debt == _NOTHING and member not in debts:
+                continue
             own = max(member.stat.cpu_seconds - account.own_cpu, 0)
             growth = _beyond(_beyond(inherited, account.inherited), account.old_debt)
             debt = debts.get(member, _NOTHING)

@@ -24,6 +24,12 @@ class _Sharing:
     shared_fraction: float | None = None  # the part of its shared memory that it accounts for
 
 
+def separate_bytes(members: list[Member]) -> int:
+    """Of processes that are known to share only their programs and libraries, so no walk is needed."""
+    own = sum(member.anonymous + member.shared for member in members)
+    return own + max((member.mapped for member in members), default=0)
+
+
 class MemoryCount:
     def __init__(self, proc: Path) -> None:
         self._proc = proc

@@ -40,7 +40,7 @@ class Roll:
     def update(self, running: list[Member], ended: dict[Member, float]) -> None:
         """`ended` gives the CPU time that each used after it was last seen."""
         for member in running:
-            entry = self._entries.setdefault(member, _Entry(0))
+            entry = self._entries.get(member) or self._entries.setdefault(member, _Entry(0))
             entry.cpu_seconds = member.stat.cpu_seconds - entry.cpu_before
             entry.peak_bytes = max(entry.peak_bytes, member.peak)
             entry.command = member.stat.name

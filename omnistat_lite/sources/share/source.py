@@ -12,7 +12,7 @@ from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.share.census import Role
 from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.inbox import Inbox
-from omnistat_lite.sources.share.memory import MemoryCount
+from omnistat_lite.sources.share.memory import MemoryCount, separate_bytes
 from omnistat_lite.sources.share.tracker import Tracker
 
 _KILLS_SECONDS = 5.0
@@ -29,7 +29,6 @@ class JobShare(Source):
         self._cgroup = cgroup
         self._tracker = tracker
         self._job_memory = MemoryCount(context.proc)
-        self._tool_memory = MemoryCount(context.proc)
         self._peak = 0
         self._cpu = 0.0
         self._history: deque[tuple[float, float]] = deque()
@@ -63,7 +62,7 @@ class JobShare(Source):
                 **self._read_binding(),
                 **self._read_kills(),
                 metrics.TOOL_CPU_SECONDS.name: round(tracker.ledger.tool_cpu, 3),
-                metrics.TOOL_MEMORY.name: self._tool_memory.count(tracker.members(Role.TOOL, Role.RUN)),
+                metrics.TOOL_MEMORY.name: separate_bytes(tracker.members(Role.TOOL, Role.RUN)),
                 **self._granted,
             }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import threading
@@ -19,6 +20,7 @@ from omnistat_lite.sources.share.steps import StepBook
 _LONGEST_WAIT = 1.0
 _SHORTEST_WAIT = 0.05
 _SHARE_OF_AGE = 0.03  # a task's last I/O ends with it, so a young one is looked at more often
+_SHARE_OF_AGE_WITH_HEIR = 0.1  # of a process whose parent keeps its totals; only its peak ends with it
 _MAX_CPU_SHARE = 0.02
 _MAX_WATCHED = 512
 
@@ -30,18 +32,21 @@ class Tracker:
         self.ledger = Ledger()
         self.peak_bytes = 0  # of the largest process, since tracking began
         self._exits: dict[Member, int] = {}
-        self._newest_task = uptime()
+        self._began = self._newest_process = uptime()
+        self._newest_task = -math.inf
         self._looked_at = self._cost = 0.0
         self._closed = False
+        self._by_roles: dict[tuple[Role, ...], list[Member]] = {}  # since the last look
         self.ledger.post(self.census.members, self.census.take(), 0)
         self._old_peaks = {member: member.peak for member in self.members(Role.JOB)}
         self.steps = StepBook(context)
         self.roll = Roll(self.members(Role.JOB))
 
-    def look(self, on_exit: bool = False) -> None:
+    def look(self, on_exit: bool = False, ours_too: bool = True) -> None:
         with self.lock:
             began = time.thread_time()
-            ended = self.census.take()
+            ended = self.census.take(ours_too)
+            self._by_roles.clear()
             unseen_cpu = self.ledger.post(self.census.members, ended, self.census.seconds_since_last)
             job = self.members(Role.JOB)
             self.roll.update(job, unseen_cpu)
@@ -52,7 +57,9 @@ class Tracker:
 
     def members(self, *roles: Role) -> list[Member]:
         with self.lock:
-            return [member for member in self.census.members.values() if member.role in roles]
+            if roles not in self._by_roles:
+                self._by_roles[roles] = [each for each in self.census.members.values() if each.role in roles]
+            return self._by_roles[roles]
 
     def follow(self) -> None:
         in_background(self._follow)
@@ -61,21 +68,39 @@ class Tracker:
         self._closed = True
 
     def _follow(self) -> None:
+        checked_at = 0.0
         while not self._closed:
             self._watch_tasks()
             exits = select.poll()
             for descriptor in self._exits.values():
                 exits.register(descriptor, select.POLLIN)
-            # The slack lets a sample that is about due do the looking.
-            wait = self._wait() * 1.1
-            on_exit = bool(exits.poll(1000 * max(self._looked_at + wait - uptime(), 0)))
-            if on_exit or uptime() >= self._looked_at + wait:
-                self.look(on_exit)
+            # A young job may be about to start a task, so it is checked as often as one.
+            wait = self._wait(max(self._began, self._newest_task), _SHARE_OF_AGE)
+            on_exit = bool(exits.poll(1000 * max(max(checked_at, self._looked_at) + wait - uptime(), 0)))
+            if on_exit:
+                self.look(on_exit, ours_too=False)
                 time.sleep(0.002)
+            elif uptime() >= max(checked_at, self._looked_at) + wait:
+                checked_at = uptime()
+                with self.lock:
+                    if self._is_stale() or self._has_grown():
+                        self.look(ours_too=False)
 
-    def _wait(self) -> float:
-        age = uptime() - self._newest_task
-        return max(min(age * _SHARE_OF_AGE, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / _MAX_CPU_SHARE)
+    def _has_grown(self) -> bool:
+        began = time.thread_time()
+        grown = self.census.has_grown()
+        self._cost = max(self._cost, time.thread_time() - began)
+        return grown
+
+    def _is_stale(self) -> bool:
+        return uptime() - self._looked_at >= min(
+            self._wait(self._newest_task, _SHARE_OF_AGE),
+            self._wait(self._newest_process, _SHARE_OF_AGE_WITH_HEIR),
+        )
+
+    def _wait(self, born: float, share: float) -> float:
+        wait = max(min((uptime() - born) * share, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / _MAX_CPU_SHARE)
+        return 1.1 * wait  # the slack lets a sample that is about due do the looking
 
     def _watch_tasks(self) -> None:
         """A task's totals pass to its step's daemon, which ends soon after. So wake when a task ends."""
@@ -84,6 +109,7 @@ class Tracker:
             m for m in self.members(Role.JOB, Role.RUN) if m.stat.parent in daemons and m.stat.state != "Z"
         ]
         for member in self.members(Role.JOB):
+            self._newest_process = max(self._newest_process, member.stat.started)
             if member.stat.parent not in self.census.members:  # as under PBS: no heir shows its totals
                 self._newest_task = max(self._newest_task, member.stat.started)
         for member in self._exits.keys() - set(tasks):
