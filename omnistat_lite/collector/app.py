@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterator
 
 from flask import Flask, Response
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.metrics_core import Metric
 
-from omnistat_lite import metrics
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.journal.block import Block
 
@@ -43,31 +39,15 @@ class Backlog:
         return "".join(texts)
 
 
-class _LatestSample:
-    def __init__(self, collector: Collector) -> None:
-        self._collector = collector
-
-    def collect(self) -> Iterator[Metric]:
-        shared = {
-            key: metrics.clean_label(value) for key, value in self._collector.tags.labels().items() if value
-        }
-        families: dict[str, Metric] = {}
-        for series, value in self._collector.recorder.latest().items():
-            name, labels = metrics.split_series(series)
-            if name not in families:
-                _, kind, text = metrics.CATALOGUE.get(name, (name, "unknown", "From the external script."))
-                families[name] = Metric(
-                    name.removesuffix("_total") if kind == "counter" else name, text, kind
-                )
-            families[name].add_sample(name, {**labels, **shared}, value)
-        return iter(families.values())
-
-
 def make_app(collector: Collector, backlog: Backlog | None = None) -> Flask:
+    def latest() -> Response:
+        # Few jobs ever ask for it, and the others need not load prometheus_client on every node.
+        from omnistat_lite.collector.latest import exposition
+
+        return Response(exposition(collector), content_type=_TEXT)
+
     app = Flask(__name__, static_folder=None)
-    registry = CollectorRegistry()
-    registry.register(_LatestSample(collector))
-    app.add_url_rule("/metrics", "metrics", lambda: Response(generate_latest(registry), content_type=_TEXT))
+    app.add_url_rule("/metrics", "metrics", latest)
     if backlog:
         app.add_url_rule("/samples", "samples", lambda: Response(backlog.drain(), content_type=_TEXT))
     return app

@@ -51,7 +51,7 @@ class Collector:
 
     def start(self) -> None:
         """Take the first sample. The vendors' libraries have been loading meanwhile."""
-        self._await_vendors(VENDOR_START_SECONDS)
+        self.collect(VENDOR_START_SECONDS)
         self._sources = discover(SOURCES, self._context)
         self._sampler = Sampler([*self._sources, self.tags], self.recorder, self._interval)
         self._sample_edge()
@@ -69,6 +69,12 @@ class Collector:
         late = now % self._interval_ms
         self._sample(Tick(now - late if late <= max(_ON_TIME * self._interval_ms, 5) else now))
         return True
+
+    def collect(self, seconds: float = 0) -> None:
+        """Bring the recorder up to date with the vendors' children, waiting that long for one that reads."""
+        deadline = time.monotonic() + seconds
+        for vendor in self._vendors:
+            vendor.collect(deadline - time.monotonic())
 
     def stop(self, excuse: str) -> None:
         self._note_missed_ticks(self._clock.now_ms(), excuse)
@@ -90,7 +96,7 @@ class Collector:
 
     def _sample_edge(self) -> None:
         self._sample(Tick(max(self._clock.now_ms(), self._last_ms + 1), edge=True))
-        self._await_vendors(1.0)
+        self.collect(1.0)
 
     def _sample(self, tick: Tick) -> None:
         self._last_ms = tick.time_ms
@@ -98,8 +104,3 @@ class Collector:
             vendor.sample(tick)
         self.recorder.record("clock", tick.time_ms, {self._heartbeat: 1})
         self._sampler.sample(tick)
-
-    def _await_vendors(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        for vendor in self._vendors:
-            vendor.wait(deadline - time.monotonic())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -40,47 +41,51 @@ def discover(
 
 
 class _Lane:
-    """A thread that reads its sources in turn."""
+    """A thread that reads its sources in turn. Bare locks wake it at a fraction of a Condition's cost."""
 
     def __init__(self, sources: list[Source], read: Callable[[Source, Tick], None]) -> None:
         self.sources = sources
         self.current: tuple[Source, float] | None = None  # the one being read, and since when
+        self.busy = threading.Lock()  # held from a tick's arrival until its last source is read
         self._read = read
-        self._tick: Tick | None = None
+        self._ticks: queue.SimpleQueue[Tick] = queue.SimpleQueue()
         self._waiting: list[Source] = []
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         in_background(self._work)
 
-    def give(self, tick: Tick, sources: list[Source] | None = None) -> None:
-        with self._changed:
-            self._tick, self._waiting = tick, list(self.sources if sources is None else sources)
-            self._changed.notify_all()
+    def give(self, tick: Tick, sources: list[Source]) -> None:
+        """Only while it is not busy."""
+        if sources:
+            self.busy.acquire()
+            self._waiting = sources
+            self._ticks.put(tick)
 
     def wait(self, seconds: float) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: not self._waiting and not self.current, max(seconds, 0))
+        if done := self.busy.acquire(timeout=max(seconds, 0)):
+            self.busy.release()
+        return done
 
     def split(self, tick: Tick, patience: float) -> _Lane | None:
         """Keep only the source that is blocking, and hand the others to a new lane."""
-        with self._changed:
+        with self._lock:
             if not self.current or time.monotonic() - self.current[1] < patience:
                 return None
             stuck = self.current[0]
             rest = _Lane([source for source in self.sources if source is not stuck], self._read)
-            rest.give(tick, [source for source in self._waiting if source is not stuck])
+            rest.give(tick, self._waiting)
             self.sources, self._waiting = [stuck], []
             return rest
 
     def _work(self) -> None:
         while True:
-            with self._changed:
-                self.current = None
-                while not self._waiting or not self._tick:
-                    self._changed.notify_all()
-                    self._changed.wait()
-                source, tick = self._waiting.pop(0), self._tick
-                self.current = (source, time.monotonic())
-            self._read(source, tick)
+            tick = self._ticks.get()
+            while True:
+                with self._lock:
+                    self.current = (self._waiting.pop(0), time.monotonic()) if self._waiting else None
+                if not self.current:
+                    break
+                self._read(self.current[0], tick)
+            self.busy.release()
 
 
 class Sampler:
@@ -90,18 +95,24 @@ class Sampler:
         self._sources = sources
         self._sink = sink
         self._patience = min(max(interval / 4, 0.1), 0.5)
-        self._read_at: dict[str, int] = {}
+        self._periods_ms = {source: round(source.period * 1000) or 1 for source in sources}
+        self._due_ms = dict.fromkeys(sources, 0)
         self._answered: set[str] = set()
-        self._main = _Lane([source for source in sources if not source.slow], self._read)
+        self._instant = [source for source in sources if source.instant]
+        self._main = _Lane(
+            [source for source in sources if not source.slow and not source.instant], self._read
+        )
         self._apart = [_Lane([source], self._read) for source in sources if source.slow]
 
     def sample(self, tick: Tick) -> None:
         """Returns when every source that is not known to block has been read."""
+        for source in self._due(self._instant, tick):
+            self._read(source, tick)
         for lane in self._apart:
-            if not lane.current:
-                lane.give(tick)
-        self._main.give(tick)
-        while not self._main.wait(self._patience):
+            if not lane.busy.locked():
+                lane.give(tick, self._due(lane.sources, tick))
+        self._main.give(tick, self._due(self._main.sources, tick))
+        while self._main.busy.locked() and not self._main.wait(self._patience):
             if rest := self._main.split(tick, self._patience / 2):
                 self._apart.append(self._main)
                 self._main = rest
@@ -124,17 +135,13 @@ class Sampler:
         for source in self._sources:
             source.close()
 
+    def _due(self, sources: list[Source], tick: Tick) -> list[Source]:
+        time_ms, edge = tick
+        return [source for source in sources if edge or time_ms >= self._due_ms[source]]
+
     def _read(self, source: Source, tick: Tick) -> None:
-        period_ms = round(source.period * 1000)
-        last = self._read_at.get(source.name)
-        if (
-            period_ms
-            and last is not None
-            and not tick.edge
-            and tick.time_ms // period_ms == last // period_ms
-        ):
-            return
-        self._read_at[source.name] = tick.time_ms
+        period_ms = self._periods_ms[source]
+        self._due_ms[source] = (tick.time_ms // period_ms + 1) * period_ms
         try:
             self._sink.record(source.name, tick.time_ms, source.read())
         except Exception as error:

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import os
+import select
 import signal
 import subprocess
 import threading
 import time
 from dataclasses import asdict, replace
+from typing import Any
 
+from omnistat_lite.collector.frames import FrameReader, frame
 from omnistat_lite.collector.sampler import Sink, Tick
 from omnistat_lite.errors import describe
-from omnistat_lite.process import in_background, our_command, tied_to_us
+from omnistat_lite.process import our_command, tied_to_us
 from omnistat_lite.sources.base import Context
 
 SILENCE_SECONDS = 30.0
 _LONGEST_PAUSE_SECONDS = 300.0
-log = logging.getLogger(__name__)
+_COLLECT_SECONDS = 0.1  # at shorter intervals, several answers are taken from the pipe at once
 
 
 class VendorProcess:
-    """The child has no clock: it reads when it is sent a tick, so its samples line up with the host's."""
+    """The child has no clock: it reads when it is sent a tick, so its samples line up with the host's.
+
+    Its answers wait in their pipe until `collect`, which spares a thread and its waking at every tick.
+    """
 
     def __init__(self, name: str, module: str, context: Context, interval: float, sink: Sink) -> None:
         self._name = name
@@ -40,7 +45,8 @@ class VendorProcess:
         }
         self._environ = dict(context.environ)
         self._crashes: dict[str, int] = {}  # by the source that was being read
-        self._answered = threading.Event()
+        self._lock = threading.Lock()  # /metrics collects too
+        self._collected_at = 0.0
         self._pause = 0.5
         self._restart_at: float | None = None
         # The child notes here which devices it is reading, so that a crash is laid at the right door.
@@ -73,45 +79,52 @@ class VendorProcess:
             pass_fds=[self._trail],
             preexec_fn=tied_to_us(),
         )
-        assert self._process.stdin
+        assert self._process.stdin and self._process.stdout
         self._input = self._process.stdin
         os.set_blocking(self._input.fileno(), False)
         left_out = [source for source, crashes in self._crashes.items() if crashes >= 2]
-        self._send({**self._orders, "trail": self._trail, "left_out": left_out})
+        self._send(json.dumps({**self._orders, "trail": self._trail, "left_out": left_out}))
+        self._answers = FrameReader(self._process.stdout.fileno())
+        self._arrivals = select.poll()
+        self._arrivals.register(self._process.stdout, select.POLLIN)
+        self._layouts: dict[str, list[str]] = {}
         self._unanswered_since: float | None = None
-        self._awaited_ms = 0
+        self._awaited_ms, self._answered_ms = 0, -1
         self._ready = self._dead = False
-        self._reader = in_background(self._listen, self._process)
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # it is gone or not listening, which `sample` will see
-            os.write(self._input.fileno(), json.dumps(message).encode() + b"\n")
+            os.write(self._input.fileno(), frame(message))
 
-    def _listen(self, process: subprocess.Popen[bytes]) -> None:
-        layouts: dict[str, list[str]] = {}
-        for line in process.stdout or ():
-            if not line.endswith(b"\n"):
-                break
-            time_ms, readings, failures = json.loads(line)
-            for source, read_ms, series, values in readings:
-                if series is not None:
-                    layouts[source] = series
-                self._sink.record(source, read_ms, dict(zip(layouts[source], values)))
-            for source, reason, whole in failures:
-                (self._sink.fail if whole else self._sink.note)(source, reason)
-            self._ready, self._unanswered_since = True, None
-            if time_ms >= self._awaited_ms:
-                self._answered.set()
-        self._dead = True
-        self._answered.set()
+    def collect(self, seconds: float = 0) -> None:
+        """Record its answers. Waits up to `seconds` for it to be ready, or to answer the last tick."""
+        with self._lock:
+            self._collected_at = time.monotonic()
+            while not self._dead:
+                owed = self._answered_ms < self._awaited_ms
+                patience = self._collected_at + seconds - time.monotonic() if owed else 0
+                # An answer that is larger than the pipe comes in pieces.
+                if not self._arrivals.poll(max(1000 * patience, 20 if self._answers.unfinished else 0)):
+                    return
+                try:
+                    for answer in self._answers.read():
+                        self._record(*answer)
+                except EOFError:
+                    self._dead = True
 
-    def wait(self, seconds: float) -> None:
-        """For the child to be ready, or to answer the last tick."""
-        if not self._dead:
-            self._answered.wait(max(seconds, 0))
+    def _record(self, time_ms: int, readings: list[Any], failures: list[tuple[str, str, bool]]) -> None:
+        for source, read_ms, series, values in readings:
+            if series is not None:
+                self._layouts[source] = series
+            self._sink.record(source, read_ms, dict(zip(self._layouts[source], values)))
+        for source, reason, whole in failures:
+            (self._sink.fail if whole else self._sink.note)(source, reason)
+        self._ready, self._unanswered_since, self._answered_ms = True, None, time_ms
 
     def sample(self, tick: Tick) -> None:
         now = time.monotonic()
+        if tick.edge or not self._ready or now - self._collected_at >= _COLLECT_SECONDS:
+            self.collect()
         if self._dead or not self._process:
             self._recover(now)
         elif self._unanswered_since and now - self._unanswered_since > SILENCE_SECONDS:
@@ -121,8 +134,7 @@ class VendorProcess:
             self._unanswered_since = self._unanswered_since or now
             if self._ready:
                 self._awaited_ms = tick.time_ms
-                self._answered.clear()
-                self._send([*tick, now])
+                self._send((*tick, now))
 
     def _recover(self, now: float) -> None:
         if self._restart_at is None and (culprit := self._note_crash()):

@@ -28,6 +28,7 @@ class Source:
     name: str
     period = 0.0  # seconds; a costly source is read no more often, apart from the first and last sample
     slow = False  # a source that is known to block gets a thread to itself from the start
+    instant = False  # one that the kernel answers from memory, waiting for nothing, needs no other thread
 
     def read(self) -> Reading:
         raise NotImplementedError

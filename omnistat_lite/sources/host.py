@@ -17,6 +17,7 @@ _SECTOR_BYTES = 512  # in /proc/diskstats, whatever the device's own sector is
 
 class Cpu(Source):
     name = "host-cpu"
+    period = 0.1  # the kernel counts in hundredths, and writes a line for every core
 
     def __init__(self, context: Context) -> None:
         self._stat = KeptFile(context.proc / "stat")
@@ -52,6 +53,7 @@ class Cpu(Source):
 
 class Memory(Source):
     name = "host-memory"
+    instant = True
     _LINES = (
         (metrics.HOST_MEMORY_TOTAL, b"MemTotal:"),
         (metrics.HOST_MEMORY_FREE, b"MemFree:"),
@@ -69,6 +71,7 @@ class Memory(Source):
 
 class Disks(Source):
     name = "host-disks"
+    period = 0.1
 
     def __init__(self, context: Context, disks: set[bytes]) -> None:
         self._file = KeptFile(context.proc / "diskstats")

@@ -12,6 +12,7 @@ from omnistat_lite.sources.files import KeptFile
 
 class Interfaces(Source):
     name = "network"
+    period = 0.1
 
     def __init__(self, context: Context) -> None:
         self._file = KeptFile(context.proc / "net/dev")

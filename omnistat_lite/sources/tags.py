@@ -14,6 +14,11 @@ from omnistat_lite.sources.base import Context, Reading, Source
 _HALF_WRITTEN_READS = 3
 
 
+def _info(tags: Tags) -> Reading:
+    own_labels = {key: value for key, value in tags._asdict().items() if key not in metrics.SHARED_LABELS}
+    return {metrics.JOB_INFO.series(**own_labels): 1}
+
+
 class JobTags(Source):
     """On its own a collector follows the file wherever it leads. In a job it never takes another's id."""
 
@@ -28,6 +33,7 @@ class JobTags(Source):
             (named if self._own else named or jobfile.DEFAULT_PATH) if context.settings.enable_rms else None
         )
         self._failures = 0
+        self._spelled: tuple[Tags | None, Reading] = (None, {})
 
     def labels(self) -> dict[str, str]:
         """The labels that every series carries."""
@@ -43,12 +49,9 @@ class JobTags(Source):
                 self._failures += 1
                 if self._failures == _HALF_WRITTEN_READS:
                     self._context.note(self.name, describe(error))
-        if not self._tags:
-            return {}
-        own_labels = {
-            key: value for key, value in self._tags._asdict().items() if key not in metrics.SHARED_LABELS
-        }
-        return {metrics.JOB_INFO.series(**own_labels): 1}
+        if self._tags != self._spelled[0]:
+            self._spelled = (self._tags, _info(self._tags) if self._tags else {})
+        return self._spelled[1]
 
     def _follow(self, path: str) -> None:
         tags = jobfile.read_job_file(path)

@@ -40,7 +40,8 @@ class AmdDevice:
         self._memory_total: float | None = None
         self._joules_per_tick: float | None = None
         self._compute_units: float | None = None
-        self._counts_occupancy = False
+        self._counts_occupancy = self._has_ecc = False
+        self._listed: list[Any] | None = None  # the processes, from `details` until `processes` takes them
         self._engine_times: dict[int, tuple[int, float]] = {}  # by pid: when, and how long busy until then
         self._chip_thermometer = values.Thermometer(values.CHIP_SENSORS)
         self._memory_thermometer = values.Thermometer(values.MEMORY_SENSORS)
@@ -58,7 +59,7 @@ class AmdDevice:
         )
 
     def sample(self) -> GpuReading:
-        self._answers = False
+        self._answers, self._listed = False, None
         self._has_table = self._fetch_table()
         if self._partition:
             reading = GpuReading()
@@ -91,7 +92,9 @@ class AmdDevice:
         return reading
 
     def processes(self) -> list[GpuProcess]:
-        listed = (self._ask("gpu_process_list") or []) if self._answers else []
+        listed, self._listed = self._listed, None
+        if listed is None:
+            listed = (self._ask("gpu_process_list") or []) if self._answers else []
         now, before, self._engine_times = time.monotonic_ns(), self._engine_times, {}
         processes = []
         for entry in listed:
@@ -182,14 +185,15 @@ class AmdDevice:
         return share
 
     def _occupied_units(self) -> float | None:
-        listed = self._ask("gpu_process_list")
+        listed = self._listed = self._ask("gpu_process_list")
         counts = values.all_below(values.NO_VALUE_16, (entry.get("cu_occupancy") for entry in listed or ()))
         self._counts_occupancy |= bool(counts)  # not every GPU or release counts them
         return sum(counts) if counts or (listed == [] and self._counts_occupancy) else None
 
     def _errors(self) -> dict[str, float]:
         # With ECC off, the library would add up no counters and answer 0.
-        totals = (self._ask("gpu_ecc_enabled") and self._ask("gpu_total_ecc_count")) or {}
+        self._has_ecc = self._has_ecc or bool(self._ask("gpu_ecc_enabled"))
+        totals = (self._has_ecc and self._ask("gpu_total_ecc_count")) or {}
         fields = {"corrected": "correctable_count", "uncorrected": "uncorrectable_count"}
         counts = {kind: below(TOO_HIGH_A_COUNT, totals.get(field)) for kind, field in fields.items()}
         return {kind: count for kind, count in counts.items() if count is not None}

@@ -23,7 +23,7 @@ def below(limit: int, value: object) -> float | None:
 
 
 def all_below(limit: int, fields: Iterable[object]) -> list[float]:
-    return [value for field in fields if (value := below(limit, field)) is not None]
+    return [value for field in fields if field != NO_VALUE_16 and (value := below(limit, field)) is not None]
 
 
 def percent(value: object) -> float | None:
@@ -37,8 +37,13 @@ def mean_percent(engines: Iterable[object]) -> float | None:
 
 def best(*fields: object) -> float | None:
     """Each generation fills one of several fields, and leaves a marker or 0 in the others."""
-    values = all_below(NO_VALUE_16, fields)
-    return next((value for value in values if value), 0) if values else None
+    found = None
+    for field in fields:
+        if isinstance(field, int) and 0 <= field < NO_VALUE_16:
+            if field:
+                return field
+            found = 0
+    return found
 
 
 def from_millionths(value: object) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 from collections.abc import Sequence
 
@@ -40,14 +41,15 @@ class _Speller:
             "decoder_percent": metrics.decoder,
             "encoder_percent": metrics.encoder,
         }
-        self._series = {field: metric.series(card=card) for field, metric in by_field.items()}
+        self._series = [metric.series(card=card) for metric in by_field.values()]
+        self._values_of = operator.attrgetter(*by_field)
 
     def _labelled(self, metric: Metric, label: str, value: object) -> str:
         return metric.series(card=self._card, **{label: value})
 
     def reading(self, sample: GpuReading) -> Reading:
         metrics = self.metrics
-        values = ((series, getattr(sample, field)) for field, series in self._series.items())
+        values = zip(self._series, self._values_of(sample))
         reading = {series: float(value) for series, value in values if value is not None}
         for metric, sensor in (
             (metrics.temperature, sample.temperature),
@@ -156,6 +158,8 @@ class ProcessSource(Source):
 
 
 class CountSource(Source):
+    period = 0.1
+
     def __init__(self, vendor: str, count: int) -> None:
         self.name = f"{vendor}:count"
         self._reading = {GPU[vendor].count.series(): float(count)}
