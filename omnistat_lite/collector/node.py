@@ -25,12 +25,21 @@ from omnistat_lite.errors import OmnistatError
 from omnistat_lite.journal.block import Packer
 from omnistat_lite.journal.outlet import Outlet
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
-from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, within
+from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, why_not_on, within
 from omnistat_lite.sources.base import Context
 
 _BUSY = "the node was too busy to sample on time"
 _SUSPENDED = "the job was suspended"
+_NOTICES = {*ENDING_SIGNALS, *WARNING_SIGNALS}
+_LATE_SECONDS = 0.005
 _LINGER_SECONDS = 2.0  # after the job is told to end and none of its processes is left here
+
+
+def _pin(core: int | None) -> str | None:
+    refusal = why_not_on(core, "exporter_corebinding")
+    if core is not None and not refusal:
+        os.sched_setaffinity(0, {core})
+    return refusal
 
 
 class _NodeCollector:
@@ -40,6 +49,8 @@ class _NodeCollector:
         self._scheduler = rms.named(plan.job.scheduler, os.environ)
         self._node = self._scheduler.collector_node(plan.job)
         plan.job.process_marks.update(self._scheduler.node_marks(plan.job))
+        # Before any thread or child is started, since they inherit it.
+        self._unpinned = _pin(plan.settings.exporter_corebinding)
         self._uplink = Uplink(self._node)
         logging.getLogger().addHandler(self._uplink)
         self._clock = job_clock(plan.sent_ms, self._scheduler.carries_input)
@@ -53,7 +64,8 @@ class _NodeCollector:
         self._collector = Collector(context, plan.job.interval_seconds, self._clock)
         writer = new_writer_id()
         self._packer = Packer(writer)
-        self._outlet = Outlet(SegmentWriter(Path(plan.journal), self._node, writer), self._uplink.send_block)
+        self._segment = SegmentWriter(Path(plan.journal), self._node, writer)
+        self._outlet = Outlet(self._segment, self._uplink.send_block)
         self._flush_at: float | None = None
         self._ending = False
         self._last_busy = 0.0
@@ -67,7 +79,7 @@ class _NodeCollector:
         address = (
             server.LOOPBACK if self._beside_launcher else self._address_towards_launcher() or server.LOOPBACK
         )
-        warning = None
+        warning = self._unpinned and f"{self._unpinned} on {self._node}"
         try:
             listener = server.listen(address, self._plan.settings.port or 0)
         except OmnistatError:
@@ -80,14 +92,20 @@ class _NodeCollector:
         server.serve_in_background(app, listener)
         self._flush()
         self._uplink.send("ready", target=server.authority(listener), warning=warning, pid=os.getpid())
+        sender = None
+        if self._plan.settings.external_victoria:
+            from omnistat_lite.collector.sender import Sender
+
+            sender = Sender(self._plan.settings, self._plan.job, self._segment.path)
         try:
             self._collector.stop(self._sample_until_stopped())
         finally:
             self._flush()
             self._outlet.close()
+            unsent = sender.close() if sender else None
             with contextlib.suppress(OSError):
                 within(1, self._collector.close)
-            self._uplink.send("stopped")
+            self._uplink.send("stopped", unsent=unsent)
             self._uplink.drain(2)
 
     def _address_towards_launcher(self) -> str | None:
@@ -114,7 +132,8 @@ class _NodeCollector:
             if self._flush_at is not None:
                 waits.append(self._flush_at - time.monotonic())
             readable = select.select(watched, [], [], max(min(waits), 0))[0]
-            if not readable:  # a signal that ends a suspension arrives just after the time-out
+            # A signal that ends a suspension arrives just after the time-out.
+            if not readable and self._collector.seconds_to_tick() < -_LATE_SECONDS:
                 readable = select.select(watched, [], [], 0)[0]
             received = set(os.read(self._signals, 256)) if self._signals in readable else set()
             if signal.SIGCONT in received:
@@ -128,7 +147,7 @@ class _NodeCollector:
                 self._flush_at = self._flush_at or time.monotonic() + (
                     0.05 if self._ending else self._plan.flush_seconds
                 )
-            warnings = received.intersection((*ENDING_SIGNALS, *WARNING_SIGNALS))
+            warnings = received & _NOTICES
             if warnings or (self._flush_at and time.monotonic() >= self._flush_at):
                 self._flush()
             self._outlet.tend()
@@ -148,10 +167,12 @@ class _NodeCollector:
 
     def _flush(self) -> None:
         self._flush_at = None
+        self._collector.collect()
         for tables in self._collector.recorder.take():
             block = self._packer.pack(self._collector.tags.labels(), tables)
             self._outlet.put(block)
-            self._backlog.add(block)
+            if not self._plan.settings.external_victoria:  # which scrapes nothing
+                self._backlog.add(block)
 
 
 def main() -> None:

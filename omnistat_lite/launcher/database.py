@@ -30,11 +30,14 @@ log = logging.getLogger(__name__)
 class Database:
     """Only an index: whatever fails here, the journals have the samples."""
 
-    def __init__(self, binary: Path, job: Job, token: str, log_file: Path, verbose: bool) -> None:
+    def __init__(
+        self, binary: Path, job: Job, token: str, log_file: Path, verbose: bool, core: int | None = None
+    ) -> None:
         self._binary = binary
         self._job = job
         self._token = token
         self._verbose = verbose
+        self._core = core
         self._scratch = make_scratch()
         self._storage = self._scratch / "storage"
         self._config = self._scratch / "scrape.yml"
@@ -74,7 +77,7 @@ class Database:
             f"-memory.allowedBytes={min(128 + len(self._job.nodes), 1024)}MB",  # it counts against the job
             f"-loggerLevel={'INFO' if self._verbose else 'ERROR'}",
         ]
-        self._server = Server(self._binary, self._storage, self._log, flags)
+        self._server = Server(self._binary, self._storage, self._log, flags, core=self._core)
 
     def _write_config(self, targets: dict[str, str]) -> None:
         self._targets = dict(targets)

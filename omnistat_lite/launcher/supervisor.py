@@ -8,6 +8,7 @@ import logging
 import os
 import queue
 import secrets
+import shlex
 import signal
 import socket
 import time
@@ -22,7 +23,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.launcher.control import Line, Message
 from omnistat_lite.launcher.fleet import Fleet
-from omnistat_lite.launcher.interval import auto_interval
+from omnistat_lite.launcher.interval import auto_interval, overload_warning
 from omnistat_lite.launcher.keeper import Keeper
 from omnistat_lite.process import (
     ENDING_SIGNALS,
@@ -33,9 +34,11 @@ from omnistat_lite.process import (
     pid_space,
     read_stat,
     short_hostname,
+    why_not_on,
 )
 
 if TYPE_CHECKING:
+    from omnistat_lite.collector.sender import Sender
     from omnistat_lite.launcher.database import Database
 
 READY_SECONDS = 20.0  # then the application starts, and late collectors join
@@ -80,8 +83,13 @@ class Supervisor:
         self._runs: set[Line] = set()  # the `run` commands that are under way
         self._script: tuple[int, float] | None = None  # the process that called `start`
         self._database: Database | None = None
+        self._sender: Sender | None = None
         self._wants_database = bool(orders["binary"])
         self._collecting = True
+        self._core = self._settings.victoria_corebinding
+        if refusal := why_not_on(self._core, "victoria_corebinding"):
+            self._warnings.append(refusal)
+            self._core = None
 
     def run(self) -> None:
         for number in (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT):
@@ -155,12 +163,33 @@ class Supervisor:
         job.start_ms = self._clock.now_ms()
         self._warnings += self._fleet.warnings[:1]
         self._note_absent_nodes()
-        if not self._orders["binary"] and self._keeper.closes_folder:
+        if self._wants_database and (overload := overload_warning(len(job.nodes), job.interval_seconds)):
+            self._warnings.append(overload)
+        if self._settings.external_victoria:
+            self._begin_sending()
+        elif not self._orders["binary"] and self._keeper.closes_folder:
             self._warnings.append(
                 f"{self._orders['binary_problem']}. The job is recorded in its journals all the same. "
                 "For its report, run 'omnistat-lite doctor --install' where there is a network"
             )
         self._keeper.save()
+
+    def _begin_sending(self) -> None:
+        """The collectors send their own samples. The job's facts and our events go from here."""
+        from omnistat_lite.collector.sender import Sender
+
+        self._sender = Sender(self._settings, self._job, self._keeper.segment.path)
+        if self._keeper.closes_folder:
+            self._sender.add_facts(self._job)
+
+    def _end_sending(self, sender: Sender) -> None:
+        if self._keeper.closes_folder:
+            sender.add_facts(self._job)
+        if problem := sender.close() or self._fleet.unsent:
+            self._warnings.append(
+                f"the external server lacks part of this job: {problem}. "
+                f"To send the rest: omnistat-lite push --data {shlex.quote(str(self._keeper.folder.path))}"
+            )
 
     def _all_tasks_here(self) -> bool:
         """In a parallel step, a task that ends at once must not close the recording before the rest begin."""
@@ -213,7 +242,8 @@ class Supervisor:
             binary = self._orders["binary"]
             answer = {
                 "binary": binary,
-                "whole": bool(binary) and len(self._fleet.targets) == len(self._fleet.nodes),
+                "external": bool(self._sender),
+                "whole": bool(binary or self._sender) and len(self._fleet.targets) == len(self._fleet.nodes),
             }
         elif request in ("release", "hang-up") and line in self._runs:
             self._runs.remove(line)
@@ -279,7 +309,7 @@ class Supervisor:
             log_file = Path(named) if named else self._keeper.folder.log
             try:
                 self._database = Database(
-                    Path(self._orders["binary"]), self._job, self._token, log_file, bool(named)
+                    Path(self._orders["binary"]), self._job, self._token, log_file, bool(named), self._core
                 )
             except OmnistatError as error:
                 self._warnings.append(f"there were no live queries: {error}")
@@ -310,6 +340,8 @@ class Supervisor:
         job.state = "interrupted" if job.interruption else "finished"
         log.info("the job is %s", job.state)
         self._keeper.finish()
+        if self._sender:
+            self._end_sending(self._sender)
         self._status["folder"] = str(self._keeper.folder.path)
 
     def _note_steps(self) -> None:

@@ -23,6 +23,7 @@ _STEP_OPTIONS = (
     "--kill-on-bad-exit=0",
     "--wait=0",
     "--mpi=none",
+    "--cpu-bind=none",  # all the job's cores, so that a collector can be pinned to any of them
     "--input=all",
     "--export=ALL",
     "--chdir=/",

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -37,7 +37,13 @@ class Server:
     """It dies with the thread that started it."""
 
     def __init__(
-        self, binary: Path, storage: Path, log: IO[bytes], flags: Sequence[str] = (), threads: int = 2
+        self,
+        binary: Path,
+        storage: Path,
+        log: IO[bytes],
+        flags: Sequence[str] = (),
+        threads: int = 2,
+        core: int | None = None,
     ) -> None:
         password = secrets.token_urlsafe(24)
         environ = {
@@ -60,7 +66,7 @@ class Server:
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
-                    preexec_fn=tied_to_us(),
+                    preexec_fn=_preparation(core),
                 )
             except OSError as error:
                 raise OmnistatError(f"cannot run VictoriaMetrics ({describe(error)})") from None
@@ -95,6 +101,17 @@ class Server:
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
+
+
+def _preparation(core: int | None) -> Callable[[], None]:
+    tie = tied_to_us()
+
+    def prepare() -> None:
+        tie()
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+
+    return prepare
 
 
 def _listeners(port: int) -> set[int]:
