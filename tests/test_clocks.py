@@ -75,3 +75,13 @@ def test_a_suspension_is_a_gap_with_its_reason(slurm, tool):
     for gap in summary["coverage"]["gaps"]:
         # A sample that is up to a quarter of an interval late carries its tick's time.
         assert seconds_of(gap["start"]) <= stopped <= seconds_of(gap["end"]) + 0.25 - 3
+
+
+def test_a_restart_between_two_ticks_is_still_a_gap(tool):
+    tool("start", "--interval", "1h")
+    os.kill(tool.pid_of("omnistat-node"), signal.SIGKILL)
+    wait_for(lambda: (tool.job_folder / "job.log").read_text().count("is ready") == 2, "the new collector")
+    tool("stop")
+    assert [gap["reason"] for gap in tool.report()["coverage"]["gaps"]] == [
+        "the collector ended unexpectedly"
+    ]

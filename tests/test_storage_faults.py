@@ -204,6 +204,7 @@ def test_a_killed_reader_leaves_nothing_for_good(tool):
     assert_known_figures(tool.report())
     assert not list((tool.folder / "tmp").iterdir())
     assert sorted(path.name for path in folder.iterdir()) == [
+        "headline.json",
         "job.json",
         "job.log",
         "journal",

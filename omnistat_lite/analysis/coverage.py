@@ -52,8 +52,9 @@ def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part:
             holes.append(
                 (job.start_ms, first, max(ticks(job.start_ms, first), 1), "the first samples were lost")
             )
-        missed = np.diff(times // interval) - 1
-        for index in np.flatnonzero(missed > 0).tolist():
+        missed = np.maximum(np.diff(times // interval) - 1, 0)
+        # A restart between two ticks misses none, but what the job used meanwhile went uncounted.
+        for index in np.flatnonzero((missed > 0) | np.isin(times[1:], starts)).tolist():
             start, end = int(times[index]), int(times[index + 1])
             reason = (
                 "the collector was restarted" if end in starts else "these samples did not reach the journal"
