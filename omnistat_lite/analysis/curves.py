@@ -88,12 +88,18 @@ class Curve:
     @classmethod
     def of_gauge(cls, trace: Trace, window: Window) -> Curve:
         """Each sample holds half-way to its neighbours, which weighs them by time."""
-        return cls(*geometry.around(trace.times, window.gap_ms, window.interval_ms), trace.values)
+        return cls(
+            *geometry.around(trace.times, gap_ms=window.gap_ms, interval_ms=window.interval_ms), trace.values
+        )
 
     @classmethod
     def of_past_means(cls, trace: Trace, window: Window) -> Curve:
         """Each sample is the mean since the one before."""
-        return cls(geometry.before(trace.times, window.gap_ms, window.interval_ms), trace.times, trace.values)
+        return cls(
+            geometry.before(trace.times, gap_ms=window.gap_ms, interval_ms=window.interval_ms),
+            trace.times,
+            trace.values,
+        )
 
     @classmethod
     def of_counter(cls, trace: Trace) -> Curve:

@@ -21,10 +21,10 @@ def once_per_array(function: F) -> F:
     answers: dict[tuple[object, ...], tuple[object, Any]] = {}
 
     @functools.wraps(function)
-    def remembering(*arguments: object) -> Any:
-        key = tuple(each if isinstance(each, (int, float)) else (id(each),) for each in arguments)
-        # The arguments are kept with the answer, so that their ids cannot pass to others.
-        known = answers.pop(key, None) or (arguments, function(*arguments))
+    def remembering(*arrays: Array, **numbers: float) -> Any:
+        key = (*map(id, arrays), *numbers.values())
+        # The arrays are kept with the answer, so that their ids cannot pass to others.
+        known = answers.pop(key, None) or (arrays, function(*arrays, **numbers))
         answers[key] = known
         if len(answers) > _REMEMBERED:
             answers.pop(next(iter(answers.copy())), None)
@@ -34,7 +34,7 @@ def once_per_array(function: F) -> F:
 
 
 @once_per_array
-def around(times: Array, gap_ms: float, interval_ms: int) -> tuple[Array, Array]:
+def around(times: Array, *, gap_ms: float, interval_ms: int) -> tuple[Array, Array]:
     """Each sample's reach: half-way to its neighbours, or half an interval into a gap."""
     spacing = np.diff(times, prepend=-np.inf, append=np.inf)
     reach = np.where(spacing <= gap_ms, spacing, interval_ms) / 2
@@ -42,7 +42,7 @@ def around(times: Array, gap_ms: float, interval_ms: int) -> tuple[Array, Array]
 
 
 @once_per_array
-def before(times: Array, gap_ms: float, interval_ms: int) -> Array:
+def before(times: Array, *, gap_ms: float, interval_ms: int) -> Array:
     """Where the time that each sample sums up began."""
     spacing = np.diff(times, prepend=-np.inf)
     return times - np.where(spacing <= gap_ms, spacing, interval_ms)

@@ -97,7 +97,8 @@ class TimelineBuilder:
         for key, columns in self._columns.items():
             if columns:
                 stacked = np.stack(list(columns.values()), axis=-1)
-                mean, low, high = (pd.DataFrame(each, middles, list(columns)) for each in stacked)
+                mean, low, high = (pd.DataFrame(each, middles, list(columns), copy=False) for each in stacked)
+                columns.clear()
                 limit = self._limits[key].pop() if len(self._limits[key]) == 1 else None
                 panels = timeline.panels if key in _PANELS else timeline.unplotted
                 panels.append(Panel(key, *_ALL[key], mean, low, high, limit))

@@ -42,6 +42,11 @@ def charts(timeline: Timeline, stretch: float = 1) -> list[Chart]:
     return [Chart(p, timeline, list(names[p.scope == "gpu"]), left, stretch) for p in timeline.panels]
 
 
+def _finite(values: Floats) -> Floats:
+    """Not copied unless it must be: a thousand nodes' panels are large."""
+    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+
+
 class Chart:
     def __init__(
         self, panel: Panel, timeline: Timeline, peers: Sequence[str], left: float, stretch: float
@@ -50,15 +55,17 @@ class Chart:
         self._phases = PhaseStrip(timeline.phases, self._across)
         self._names = [str(name) for name in panel.mean.columns]
         self._mean, self._low, self._high = (
-            np.where(np.isfinite(values := frame.to_numpy(dtype=float)), values, np.nan)
-            for frame in (panel.mean, panel.low, panel.high)
+            _finite(each.to_numpy()) for each in (panel.mean, panel.low, panel.high)
         )
         self._x = self._across(panel.mean.index.to_numpy(dtype=float))
         self._many = len(peers) > len(SERIES)
         self._colours = [] if self._many else [SERIES[peers.index(name)] for name in panel.mean.columns]
 
-        known = np.concatenate([values[~np.isnan(values)] for values in (self._mean, self._low, self._high)])
-        low, high = (known.min(), known.max()) if known.size else (0, 0)
+        arrays = (self._mean, self._low, self._high)
+        ends = np.array(
+            [pick.reduce(each, axis=None) for each in arrays for pick in (np.fmin, np.fmax)], float
+        )
+        low, high = (0, 0) if np.isnan(ends).all() else (np.nanmin(ends), np.nanmax(ends))
         self._limit = panel.limit if panel.limit and panel.limit <= 3 * high else None
         self._scale = value_scale(low, max(high, self._limit or high), panel.unit)
 
