@@ -7,6 +7,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import omnistat_lite
+
 MIB = 1024 * 1024
 
 
@@ -47,10 +49,11 @@ def write_and_read(seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    for name, phase, seconds in (
+    for name, work, seconds in (
         ("compute", compute, 8),
         ("memory", fill_memory, 6),
         ("disk", write_and_read, 6),
     ):
         print(f"{name} for {seconds} s", flush=True)
-        phase(seconds)
+        with omnistat_lite.phase(name):
+            work(seconds)

@@ -32,7 +32,8 @@ class Steady(NamedTuple):
 def _steady(bench, monitor, interval):
     seconds = bench.size(20 if interval >= 1 else 10, 3)  # a whole number of scrapes
     with monitor.collecting(interval):
-        time.sleep(bench.size(6, 1))
+        # We look at a job's processes more often in its first half minute, which a long job does not notice.
+        time.sleep(bench.size(34 if interval >= 1 else 6, 1))
         groups = monitor.ordinary_node(), monitor.first_node()
         start, before = time.time(), [cpu_seconds(pids) for pids in groups]
         time.sleep(seconds)
@@ -99,7 +100,8 @@ def measure(bench):
     yield (
         "An ordinary node runs the collector and the vendor's child. The first also runs `run`, the "
         "supervisor and VictoriaMetrics; Omnistat's adds its VictoriaMetrics. Memory is summed PSS. Both "
-        "figures come from one first node, where the collector shares some pages with the others."
+        "figures come from one first node, where the collector shares some pages with the others. At 1 s "
+        "they are taken after the job's first 34 s, in which we look at its processes more often."
     )
     yield (
         "Our CPU includes the journal, the scrapes and their ingestion. Omnistat's leaves out its push, due "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import signal
@@ -59,6 +61,10 @@ def program() -> None:
 
 def main() -> None:
     set_name("omnistat-lite")
+    # Importing pandas and matplotlib makes many objects and no garbage. Nor is there any to
+    # collect at exit, since servers and files are closed by then.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Leave by the `finally` blocks, which end what we started.
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -30,6 +31,7 @@ def _server(
 
 def main() -> None:
     set_name("omnistat-lite")
+    gc.set_threshold(100_000)  # the imports ahead make many objects and no garbage
     folder = JobFolder(Path(sys.argv[1]))
     try:
         from omnistat_lite.analysis.headline import save_headline
