@@ -36,6 +36,7 @@ def load_settings(
     *,
     data: str | None = None,
     interval: str | None = None,
+    default_data: str = Settings.victoria_datadir,
     warn: Warn = errors.warn,
 ) -> Settings:
     file = file or environ.get("OMNISTAT_CONFIG")
@@ -52,7 +53,7 @@ def load_settings(
     for key, entry in entries.items():
         if key not in given and (text := _expanded(entry, environ, warn)):
             given[key] = (f"{entry.where}: {key}", text)
-    given.setdefault("victoria_datadir", ("the data folder", Settings.victoria_datadir))
+    given.setdefault("victoria_datadir", ("the data folder", default_data))
     if "script" in given:  # collectors work in /, where the script's relative arguments would name nothing
         given.setdefault("working_dir", ("the script's working folder", "."))
 
