@@ -232,7 +232,7 @@ def test_omnistat_keys_without_effect_share_one_warning():
     settings, [warning] = load_noting_warnings(
         """
 [omnistat.collectors]
-allowed_ips = 127.0.0.1, 10.0.0.1
+enable_kmsg = True
 [omnistat.collectors.rocprofiler.mine]
 counters = [
     ["A", "B"],
@@ -243,7 +243,7 @@ prometheus_datadir = /scratch/%(UNSET)s
 interval = 2
 """
     )
-    assert warning.endswith("no effect here: allowed_ips, counters, prometheus_datadir")
+    assert warning.endswith("no effect here: counters, enable_kmsg, prometheus_datadir")
     assert settings.interval == 2
 
 

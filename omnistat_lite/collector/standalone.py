@@ -14,11 +14,11 @@ from omnistat_lite.collector.core import Collector
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.process import Clock, short_hostname
 from omnistat_lite.sources.base import Context
-from omnistat_lite.web import server
+from omnistat_lite.web import access, server
 
 
 def run_exporter(settings: Settings, listener: socket.socket, announce: Callable[[str], None]) -> None:
-    """Serves /metrics to anyone who can reach it, until SIGTERM or SIGINT."""
+    """Serves /metrics to whoever can reach it and `allowed_ips` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
     stopped = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -26,7 +26,10 @@ def run_exporter(settings: Settings, listener: socket.socket, announce: Callable
     context = Context(settings, short_hostname(), environ=dict(os.environ))
     collector = Collector(context, settings.interval or 1.0, Clock())
     collector.start()
-    server.serve_in_background(make_app(collector), listener)
+    app = make_app(collector)
+    if settings.allowed_ips:
+        access.admit_only_addresses(app, settings.allowed_ips)
+    server.serve_in_background(app, listener)
     announce(f"http://{server.authority(listener)}/metrics")
     while not stopped.wait(collector.seconds_to_tick()):
         collector.sample_if_due("busy")

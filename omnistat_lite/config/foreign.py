@@ -4,7 +4,7 @@ from __future__ import annotations
 
 _KEYS = {
     "omnistat.collectors": """
-        allowed_ips enable_cu_occupancy enable_events enable_kernel_trace enable_kmsg
+        enable_cu_occupancy enable_events enable_kernel_trace enable_kmsg
         enable_network_cxi enable_perf_collector_subtimers enable_power_cap enable_ras_ecc enable_rocprofiler
         enable_rocprofiler_legacy enable_vcn enable_xgmi""",
     "omnistat.collectors.contrib.kmsg": "include_existing min_severity",

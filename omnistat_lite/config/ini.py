@@ -40,6 +40,10 @@ class Entry:
             )
         return "".join(parts)
 
+    def items(self) -> str:
+        """A list, which may run over several lines."""
+        return " ".join(filter(None, map(_bare, self.lines)))
+
     def command_line(self) -> str:
         """The value with its quotes, which group a command's words, but without comments."""
         return " ".join(_QUOTED_OR_COMMENT.sub(r"\1", line) for line in self.lines).strip()

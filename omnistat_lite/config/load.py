@@ -123,7 +123,7 @@ def _read_files(files: list[str], environ: Mapping[str, str], warn: Warn) -> dic
 
 def _value(entry: Entry) -> str:
     try:
-        return entry.command_line() if entry.key == "script" else entry.value()
+        return {"script": entry.command_line, "allowed_ips": entry.items}.get(entry.key, entry.value)()
     except ValueError as fix:
         raise UsageError(f"{entry.where}: {entry.key}: {fix}") from None
 

@@ -52,6 +52,7 @@ class Settings(Thresholds):
     """Plain JSON values only: collectors on other nodes get a copy. Paths are absolute."""
 
     port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
+    allowed_ips: str | None = _key(COLLECTORS, values.networks, None)  # joined by commas. None: no filter
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
     enable_nvml: bool = _key(COLLECTORS, values.switch, True)
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)

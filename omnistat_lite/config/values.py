@@ -34,6 +34,20 @@ def port(value: str, environ: Mapping[str, str]) -> int | None:
     raise ValueError("write a number from 1 to 65535, or auto")
 
 
+def networks(value: str, environ: Mapping[str, str]) -> str:
+    import ipaddress
+
+    words = value.replace(",", " ").split()
+    for word in words or [value]:
+        try:
+            ipaddress.ip_network(word, strict=False)
+        except ValueError:
+            raise ValueError(
+                f"{word[:50]!r} is no address; write addresses or networks, such as 127.0.0.1, 10.1.0.0/16"
+            ) from None
+    return ",".join(words)
+
+
 def core(value: str, environ: Mapping[str, str]) -> int:
     if not re.fullmatch(r"[0-9]{1,5}", value):
         raise ValueError("write the number of one core, such as 0")

@@ -1,4 +1,4 @@
-"""Who may connect: the holder of the job's token, or the same user over loopback."""
+"""Who may connect: the holder of the job's token, the same user over loopback, or a listed address."""
 
 from __future__ import annotations
 
@@ -28,6 +28,18 @@ def admit_only_owner(app: Flask, port: int, token_sha256: str | None = None) -> 
         if _owner(request.remote_addr or "", int(request.environ["REMOTE_PORT"]), port) != os.geteuid():
             return {"error": "Access denied: only the user who started this server may ask it"}, 403
         return None
+
+
+def admit_only_addresses(app: Flask, allowed_ips: str) -> None:
+    words = allowed_ips.replace(",", " ").split()
+    if "0.0.0.0" in words:
+        return
+    networks = [ipaddress.ip_network(word, strict=False) for word in words]
+
+    @app.before_request
+    def check() -> tuple[dict[str, str], int] | None:
+        caller = ipaddress.ip_address(request.environ["REMOTE_ADDR"])
+        return None if any(caller in each for each in networks) else ({"error": "Access denied"}, 403)
 
 
 def _names_loopback(host_header: str) -> bool:
