@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 import numpy as np
 
 from omnistat_lite import metrics
+from omnistat_lite.analysis.curves import Array
 from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.summary import Coverage, Gap
 from omnistat_lite.job.facts import Job
@@ -17,6 +18,18 @@ _IN_FLIGHT_MS = 10_000  # a running job's newest samples may not be written yet
 
 def as_time(time_ms: float) -> datetime:
     return datetime.fromtimestamp(time_ms / 1000, timezone.utc).astimezone()
+
+
+def _silences(times: Array, start_ms: int, end_ms: int, interval: int) -> list[tuple[int, int, int, str]]:
+    """Omnistat waits an interval after each sample, so it keeps to no ticks."""
+    pace = max(float(np.median(np.diff(times))) if len(times) > 1 else 0, interval, 1)
+    edges = np.unique(np.concatenate([[start_ms], times, [end_ms]]).astype(np.int64))
+    silent = np.flatnonzero(np.diff(edges) > max(2.5 * pace, _SAME_GAP_MS))
+    spans = [(int(edges[index]), int(edges[index + 1])) for index in silent]
+    return [
+        (start, end, round((end - start) / pace) - (start in times and end in times), "Omnistat stored none")
+        for start, end in spans
+    ]
 
 
 def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part: bool) -> Coverage:
@@ -40,7 +53,9 @@ def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part:
     holes: list[
         tuple[int, int, int, str]
     ] = []  # start, end, samples missing, the reason if none was recorded
-    if not len(times):
+    if job.whole_nodes_only:
+        holes = _silences(times, job.start_ms, job.end_ms, interval)
+    elif not len(times):
         holes.append(
             (job.start_ms, job.end_ms, ticks(job.start_ms, job.end_ms) + 2, "no sample came from this node")
         )

@@ -13,7 +13,9 @@ from omnistat_lite.job.facts import Allocation
 from omnistat_lite.metrics import Metric
 
 
-def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: TimelineBuilder) -> NodeUsage:
+def node_usage(
+    samples: NodeSamples, held: Allocation, window: Window, plots: TimelineBuilder, whole_only: bool = False
+) -> NodeUsage:
     # Where each node started its own monitoring, only its collector knew its grant.
     held = Allocation(
         held.cores or int(samples.highest(metrics.JOB_CORES_ALLOCATED) or 0) or None,
@@ -63,7 +65,7 @@ def node_usage(samples: NodeSamples, held: Allocation, window: Window, plots: Ti
     for key, metric in (("runnable", metrics.JOB_RUNNABLE), ("cores_allowed", metrics.JOB_CORES_ALLOWED)):
         if trace := samples.one(metric):
             plots.add(key, samples.node, Curve.of_gauge(trace, window))
-    usage.whole_node = _whole_node(samples, window, plots)
+    usage.whole_node = _whole_node(samples, window, plots, whole_only)
     return usage
 
 
@@ -73,7 +75,7 @@ def _without_slivers(curve: Curve, window: Window) -> Curve:
     return curve.where(keep) if keep.any() else curve
 
 
-def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) -> WholeNode:
+def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder, whole_only: bool) -> WholeNode:
     def grown(metric: Metric, panel: str | None = None, **labels: str) -> float | None:
         traces = samples.all(metric, **labels)
         if not traces:
@@ -89,10 +91,16 @@ def _whole_node(samples: NodeSamples, window: Window, plots: TimelineBuilder) ->
     memory = samples.highest(metrics.HOST_MEMORY_TOTAL)
     used = Trace({}, available.times, memory - available.values) if available and memory else None
     cores = samples.highest(metrics.HOST_LOGICAL_CORES)
+    # Omnistat's is a glance at the moment of the sample.
+    cpu = (Curve.of_gauge if whole_only else Curve.of_past_means)(busy, window) if busy else None
+    taken = Curve.of_gauge(used, window) if used else None
+    if whole_only:
+        plots.add("node_cpu", samples.node, cpu, cores)
+        plots.add("node_memory", samples.node, taken, memory)
     return WholeNode(
-        cpu_cores=Curve.of_past_means(busy, window).stat(window) if busy else None,
+        cpu_cores=cpu.stat(window) if cpu else None,
         logical_cores=int(cores) if cores else None,
-        memory_used_bytes=Curve.of_gauge(used, window).stat(window) if used else None,
+        memory_used_bytes=taken.stat(window) if taken else None,
         memory_total_bytes=memory,
         disk_read_bytes=grown(metrics.HOST_DISK_READ, "disk_read"),
         disk_written_bytes=grown(metrics.HOST_DISK_WRITTEN, "disk_write"),

@@ -27,6 +27,11 @@ _ALL_GPUS = (
     "Neither a scheduler nor a *_VISIBLE_DEVICES variable says which GPUs are the job's, "
     "so all are shown, whoever used them."
 )
+_WHOLE_NODES = (
+    "Omnistat recorded this job, and measures only whole nodes. Every figure covers all that ran on them, "
+    "and every GPU in them counts as the job's. Its own CPU time, memory, I/O and processes are unknown."
+)
+_STEP_NODES = "This covers the nodes of step {step.id} while it ran."
 _STEP_ALONE = (
     "This covers step {step.id} ({step.name}) alone. Where its processes were seen, the CPU time is its own; "
     "the other figures are the job's on the step's nodes while it ran."
@@ -50,7 +55,8 @@ def summarize(
     spans = [each.span for each in attempts]
     if step:
         spans, steps = [(step.start_ms, max(step.end_ms, step.start_ms + 1))], [step]
-        attempts = _narrowed(attempts, spans, _STEP_ALONE.format(step=step), list(step.cpu_seconds))
+        note = _STEP_NODES if jobs[-1].whole_nodes_only else _STEP_ALONE
+        attempts = _narrowed(attempts, spans, note.format(step=step), list(step.cpu_seconds))
     elif phase is not None:
         spans = spans_of(phases, phase, jobs[-1].id)
         attempts = _narrowed(attempts, spans, f"This covers the phase {phase} alone.")
@@ -69,7 +75,8 @@ def summarize(
     summary.attempts = [each.facts() for each in attempts]
     summary.steps = [each.usage() for each in steps]
     summary.figures_of_merit = find_merits(client, job.id, spans)
-    summary.notes = [note for each in attempts for note in each.job.notes]
+    summary.notes = [_WHOLE_NODES] * job.whole_nodes_only
+    summary.notes += [note for each in attempts for note in each.job.notes]
     for done, samples in enumerate(fetch_nodes(client, job.id, list(job.nodes), window), 1):
         here = [each for each in attempts if samples.node in each.job.nodes]
         held_for = replace(window, spans=[span for each in here for span in each.among(spans)])
@@ -112,7 +119,7 @@ def _add_node(
     plots: TimelineBuilder,
     step: JobStep | None,
 ) -> None:
-    usage = node_usage(samples, held, window, plots)
+    usage = node_usage(samples, held, window, plots, summary.job.whole_nodes_only)
     if step and (own := step.cpu_seconds[samples.node]) is not None:
         mean = own / window.seconds
         usage.cpu_seconds, usage.cpu_cores = (
@@ -123,7 +130,7 @@ def _add_node(
     gpus = gpu_usages(samples, window, plots)
     summary.gpus += gpus
     unclaimed = claims_every_gpu(samples)
-    if unclaimed:
+    if unclaimed and not summary.job.whole_nodes_only:
         summary.notes.append(_ALL_GPUS)
     if step or not window.part:  # a process's figures are for its whole life
         summary.processes += process_usages(samples, not unclaimed, step.id if step else None)
@@ -158,4 +165,5 @@ def _facts(job: Job, window: Window) -> JobFacts:
         system=job.system,
         time_limit_seconds=job.time_limit_seconds,
         aliases=job.aliases,
+        recorded_by=job.recorded_by,
     )

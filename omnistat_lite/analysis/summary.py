@@ -33,6 +33,12 @@ class JobFacts:
     system: str | None = None
     time_limit_seconds: float | None = None
     aliases: list[str] = field(default_factory=list)  # such as an array task's 17_3
+    recorded_by: str = "omnistat-lite"  # or "omnistat"
+
+    @property
+    def whole_nodes_only(self) -> bool:
+        """Then no share of the job's was measured, and the GPUs are all that its nodes have."""
+        return self.recorded_by == "omnistat"
 
 
 @dataclass

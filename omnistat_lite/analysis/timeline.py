@@ -51,6 +51,8 @@ _PANELS = {
     "memory": ("Memory", "bytes", "job"),
     "read": ("Reading", "bytes/s", "job"),
     "write": ("Writing", "bytes/s", "job"),
+    "node_cpu": ("Node CPU", "cores", "node"),
+    "node_memory": ("Node memory", "bytes", "node"),
     "disk_read": ("Local disks, reading", "bytes/s", "node"),
     "disk_write": ("Local disks, writing", "bytes/s", "node"),
     "network_in": ("Network, receiving", "bytes/s", "node"),

@@ -15,7 +15,7 @@ from omnistat_lite.analysis.summarize import summarize
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
-from omnistat_lite.launcher.finding import binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.launcher.finding import OldData, binary_at_hand, choose_attempts, choose_job
 from omnistat_lite.report.query_result import label_names, series_of
 from omnistat_lite.store.fill import fill
 from omnistat_lite.store.private import private_server
@@ -33,15 +33,16 @@ class OpenJob:
 
     def __init__(self, data: str | None, job_id: str | None, attempt: int | None) -> None:
         self._settings = settings = load_settings(None, os.environ, data=data)
-        self._recordings = choose_attempts(choose_job(settings, job_id, data_given=bool(data)), attempt)
         self._summary: dict[str, Any] | None = None
         stack = contextlib.ExitStack()
         self._close = weakref.finalize(self, stack.close)
         # A server ends with the thread that started it, and the caller's may be a brief one.
         starter = ThreadPoolExecutor(1)
         stack.callback(starter.shutdown, wait=False)
-        server = private_server(binary_at_hand(settings), self._recordings)
-        self._client = starter.submit(stack.enter_context, server).result()
+        with OldData(settings) as old:
+            self._recordings = choose_attempts(choose_job(settings, job_id, bool(data), old), attempt)
+            server = private_server(binary_at_hand(settings), self._recordings)
+            self._client = starter.submit(stack.enter_context, server).result()
 
     def __enter__(self) -> OpenJob:
         return self

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from omnistat_lite import rms
 from omnistat_lite.analysis.listing import state_of
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
-from omnistat_lite.job.folder import JobFolder, Recording
+from omnistat_lite.job.folder import NO_FOLDER, Recording
 from omnistat_lite.launcher.finding import choose_attempts
 from omnistat_lite.rms.base import user_name
 from omnistat_lite.store.client import END_OF_TIME_MS
@@ -21,7 +20,6 @@ from omnistat_lite.store.fill import Progress
 from omnistat_lite.store.job_facts import stored_jobs
 from omnistat_lite.store.upload import upload
 
-NO_FOLDER = JobFolder(Path(os.devnull))  # nothing can be read from it, or saved in it
 _REUSE_MS = 30 * 86_400_000  # an id that comes again after so long is another job's, not a requeue
 _LAST_SAMPLE_MS = 60_000  # it may follow the job's end by this much
 

@@ -11,6 +11,7 @@ from omnistat_lite.cli import options
 from omnistat_lite.cli.reading import opened_job, progress_bar
 from omnistat_lite.errors import tell
 from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.store.old.database import holds_database
 
 if TYPE_CHECKING:
     from omnistat_lite.analysis.summary import Summary
@@ -49,9 +50,11 @@ def _read(run: str, data: str | None, config: str | None) -> tuple[Summary, Time
     from omnistat_lite.analysis.summarize import summarize
 
     # With --data, a bare 17 is a job in there, even if the working directory has a folder of that name.
-    is_folder = os.path.exists(JobFolder(Path(run)).facts) and (os.sep in run or not data)
+    holds_a_job = os.path.exists(JobFolder(Path(run)).facts) or holds_database(Path(run))
+    is_folder = holds_a_job and (os.sep in run or not data)
     with (
         opened_job(run if is_folder else data, None if is_folder else run, None, config) as (client, found),
         progress_bar("Summing up") as progress,
     ):
-        return summarize(client, [each.job for each in found], progress=progress)
+        jobs, thresholds = [each.job for each in found], options.thresholds(config, data)
+        return summarize(client, jobs, thresholds=thresholds, progress=progress)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 import time
@@ -12,11 +13,13 @@ from omnistat_lite.analysis.headline import Figures, save_headline
 from omnistat_lite.analysis.listing import ListedJob, list_jobs
 from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
-from omnistat_lite.cli.central import NO_FOLDER, with_stored
+from omnistat_lite.cli.central import with_stored
 from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, tell, warn
-from omnistat_lite.job.folder import find_recordings, survey
+from omnistat_lite.job.folder import NO_FOLDER, Recording, not_found, survey
+from omnistat_lite.launcher.finding import OldData, binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.store.private import private_server
 
 MOST_WARNINGS = 3
 
@@ -46,6 +49,8 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
     folder = Path(settings.victoria_datadir)
     recordings, damaged = survey(folder)
     _warn_of([str(error) for error in damaged])
+    old = click.get_current_context().with_resource(OldData(settings))
+    recordings = _with_old(recordings, old, job_id)
     if settings.external_victoria:
         try:
             recordings = with_stored(settings, recordings, job_id)
@@ -59,9 +64,11 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
         listed = tasks
     elif job_id and (stored := _stored_as(job_id, listed)):
         listed = stored
-    elif job_id or not listed:
-        wanted = find_recordings(folder, rms.spellings(job_id) if job_id else None)[0].job.id
+    elif job_id:
+        wanted = choose_job(settings, job_id, bool(data), old)[0].job.id
         listed = [each for each in listed if each.job.id == wanted]
+    elif not listed:
+        raise not_found(folder, "")
     _catch_up(listed, wait, settings, config)
     if as_json:
         print(json.dumps(listing_json(listed, settings, fold_arrays=bool(tasks) or not job_id), indent=2))
@@ -69,6 +76,25 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
         print_array(tasks, settings, sys.stdout)
     else:
         print_listing(listed, sys.stdout, fold_arrays=not job_id)
+
+
+def _with_old(own: list[Recording], old: OldData, job_id: str | None) -> list[Recording]:
+    """`own`, and the jobs in Omnistat's database."""
+    known = {each.job.id for each in own}
+    try:
+        found = [] if job_id in known else old.recordings()
+    except OmnistatError as error:
+        if not own:
+            raise
+        warn(f"Omnistat's jobs are not listed: {error}")
+        return own
+    hidden = sorted(known.intersection(each.job.id for each in found))
+    _warn_of(
+        [f"a folder hides Omnistat's job {each}. Move that folder elsewhere to read it" for each in hidden]
+    )
+    return sorted(
+        [*own, *(each for each in found if each.job.id not in known)], key=lambda each: each.job.start_ms
+    )
 
 
 def _stored_as(job_id: str, listed: list[ListedJob]) -> list[ListedJob]:
@@ -102,7 +128,8 @@ def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, confi
             "That takes a folder that you own and may write, such as a copy"
         )
     if left := len(waiting) - tried:
-        again = "" if unsaved else ", or run this again"
+        in_vain = unsaved or any(each.job.whole_nodes_only for each in waiting[:tried])
+        again = "" if in_vain else ", or run this again"
         tell(f"{counted(left, 'job')} not summed up yet. To go on, add --wait inf{again}")
 
 
@@ -110,7 +137,13 @@ def _sum_up(listed: ListedJob, settings: Settings, config: str | None) -> bool:
     """False if the work will have to be done again."""
     from omnistat_lite.analysis.summarize import summarize
 
-    with opened_job(settings.victoria_datadir, listed.job.id, None, config) as (client, recordings):
+    with contextlib.ExitStack() as stack:
+        if listed.job.whole_nodes_only:  # their database is open already
+            recordings = choose_attempts(listed.recordings, None)
+            client = stack.enter_context(private_server(binary_at_hand(settings), recordings))
+        else:
+            opened = opened_job(settings.victoria_datadir, listed.job.id, None, config)
+            client, recordings = stack.enter_context(opened)
         summary, _ = summarize(client, [each.job for each in recordings], thresholds=settings)
     listed.figures, listed.summarised = Figures.of(summary), True
     nothing_to_save = summary.job.state == "running" or listed.recordings[-1].folder == NO_FOLDER

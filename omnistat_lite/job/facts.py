@@ -73,7 +73,12 @@ class Job:
     interruption: str | None = None
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
+    recorded_by: str = "omnistat-lite"  # or "omnistat", which measures only whole nodes
     supervisor: tuple[str, int, float] | None = None  # its pid space, pid and start, to see if it lives
+
+    @property
+    def whole_nodes_only(self) -> bool:
+        return self.recorded_by == "omnistat"
 
     def adopt(self, settings: Settings) -> None:
         """Take on what the site has configured about itself."""

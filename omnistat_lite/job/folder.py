@@ -9,7 +9,7 @@ import os
 import platform
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ from omnistat_lite.job.facts import Job
 
 FORMAT = 1
 MAX_FACTS_BYTES = 32 << 20
+
+
+class NoSuchJob(OmnistatError):
+    """The data folder could be read, and the job is not in it."""
 
 
 @contextlib.contextmanager
@@ -108,6 +112,9 @@ class JobFolder:
             ) from None
 
 
+NO_FOLDER = JobFolder(Path(os.devnull))  # nothing can be read from it, or saved in it
+
+
 @dataclass
 class Recording:
     """What one `run` or `start` left."""
@@ -131,7 +138,7 @@ def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
         found = [each for each in named if each.job.id == named[-1].job.id]
         found = found or [each for each in everything if each.folder.path.name in wanted]
     if not found:
-        raise _not_found(data, " or ".join(sorted(wanted)))
+        raise not_found(data, " or ".join(sorted(wanted)))
     return found
 
 
@@ -164,12 +171,12 @@ def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[
     return found
 
 
-def _not_found(data: Path, job_id: str) -> OmnistatError:
+def not_found(data: Path, job_id: str, others: Sequence[Recording] = ()) -> OmnistatError:
+    """`others` are the recordings in `data` that have no folder."""
     if os.path.isdir(data) and not os.access(data, os.R_OK | os.X_OK):
         return OmnistatError(f"you may not read {data}. Ask its owner for access, or for a copy.")
-    newest = list(dict.fromkeys(each.job.id for each in reversed(_recordings(data, "*"))))[:5]
+    every = sorted([*_recordings(data, "*"), *others], key=lambda each: -each.job.start_ms)
+    newest = list(dict.fromkeys(each.job.id for each in every))[:5]
     if newest:
-        return OmnistatError(
-            f"{data} holds no job {job_id}. Give --job one of its newest: {', '.join(newest)}."
-        )
-    return OmnistatError(f"{data} holds no job. Name the folder that the job wrote to with --data.")
+        return NoSuchJob(f"{data} holds no job {job_id}. Give --job one of its newest: {', '.join(newest)}.")
+    return NoSuchJob(f"{data} holds no job. Name the folder that the job wrote to with --data.")

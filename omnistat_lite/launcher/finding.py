@@ -8,18 +8,48 @@ from pathlib import Path
 
 from omnistat_lite import rms
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.errors import OmnistatError, UsageError, tell
-from omnistat_lite.job.folder import Recording, find_recordings
+from omnistat_lite.errors import OmnistatError, UsageError, tell, warn
+from omnistat_lite.job.folder import NoSuchJob, Recording, find_recordings, not_found
 from omnistat_lite.launcher.session import find_session, live_server
 from omnistat_lite.store.binary import find_binary
 from omnistat_lite.store.client import Client
 from omnistat_lite.store.fill import fill
+from omnistat_lite.store.old.database import holds_database, last_written_ms, open_database
+from omnistat_lite.store.old.jobs import old_recordings
 
 
-def choose_job(settings: Settings, job_id: str | None, data_given: bool) -> list[Recording]:
+class OldData(contextlib.ExitStack):
+    """Omnistat's database in the data folder, if there is one. It is opened when first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings, self._data = settings, Path(settings.victoria_datadir)
+        self._found: list[Recording] | None = None if holds_database(self._data) else []
+
+    def recordings(self) -> list[Recording]:
+        """Oldest first. They can be read until this is closed."""
+        if self._found is None:
+            source = self.enter_context(open_database(binary_at_hand(self._settings), self._data))
+            self._found = list(old_recordings(source, self._data))
+        return self._found
+
+    def named(self, spellings: set[str]) -> list[Recording]:
+        return [each for each in self.recordings() if each.job.id in spellings]
+
+    def newest(self, after_ms: int = 0) -> list[Recording]:
+        """The last job, if it began after that time."""
+        if last_written_ms(self._data) < after_ms:
+            return []
+        last = self.recordings()[-1:]
+        return self.named({each.job.id for each in last if each.job.start_ms > after_ms})
+
+
+def choose_job(
+    settings: Settings, job_id: str | None, data_given: bool, old: OldData | None = None
+) -> list[Recording]:
     data = Path(settings.victoria_datadir)
     if job_id:
-        return find_recordings(data, rms.spellings(job_id))
+        return _named(data, rms.spellings(job_id), old)
     scheduler = rms.detect(os.environ)
     surrounding = scheduler.job_id()
     found = find_session(scheduler, settings.victoria_datadir, under_run=True)
@@ -27,13 +57,38 @@ def choose_job(settings: Settings, job_id: str | None, data_given: bool) -> list
         return find_recordings(Path(found[1]["folder"]).parent, {found[1]["job"]})
     if surrounding:
         with contextlib.suppress(OmnistatError):
-            return find_recordings(data, {surrounding})
-    newest = find_recordings(data, None)
+            return _named(data, {surrounding}, old)
+    newest = _newest(data, old)
     if surrounding and newest[0].folder.path != data:
         tell(
             f"{data} does not hold the surrounding job, {surrounding}. Reading its newest, {newest[0].job.id}"
         )
     return newest
+
+
+def _named(data: Path, spellings: set[str], old: OldData | None) -> list[Recording]:
+    try:
+        return find_recordings(data, spellings)
+    except NoSuchJob:
+        if not old:
+            raise
+    if found := old.named(spellings):
+        return found
+    raise not_found(data, " or ".join(sorted(spellings)), old.recordings())
+
+
+def _newest(data: Path, old: OldData | None) -> list[Recording]:
+    try:
+        own = find_recordings(data, None)
+    except NoSuchJob:
+        if old and (found := old.newest()):
+            return found
+        raise
+    try:
+        return (old.newest(own[-1].job.start_ms) if old else None) or own
+    except OmnistatError as error:
+        warn(f"a job that may be newer is passed over: {error}")
+        return own
 
 
 def choose_attempts(recordings: list[Recording], attempt: int | None) -> list[Recording]:

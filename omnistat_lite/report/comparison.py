@@ -115,6 +115,7 @@ def _described(letter: str, summary: Summary) -> str:
         f"started {moment(job.start)}",
         job.state + ("" if job.state == "finished" else ", so its figures are partial"),
         f"exit code {job.exit_code}" if job.exit_code else "",
+        "recorded by Omnistat, so its figures are those of whole nodes" if job.whole_nodes_only else "",
     ]
     return f"{letter}: {', '.join(filter(None, facts))}."
 

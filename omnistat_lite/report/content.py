@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from omnistat_lite.analysis.summary import JobFacts, Summary
+from omnistat_lite.analysis.summary import JobFacts, Summary, WholeNode
+from omnistat_lite.analysis.totals import known_sum
 from omnistat_lite.analysis.units import counted, moment, show
 from omnistat_lite.report.sections import SECTIONS
 from omnistat_lite.report.sections.gpus import estimated
@@ -48,6 +50,8 @@ def _alert(job: JobFacts) -> str | None:
     if job.state == "interrupted":
         why = f": {job.interruption.rstrip('.')}" if job.interruption else ""
         return f"This job was interrupted{why}. The figures cover it up to the last sample."
+    if job.whole_nodes_only:
+        return "Omnistat recorded this job. The figures are those of whole nodes, whoever used them."
     return f"This job ended with exit code {job.exit_code}." if job.exit_code else None
 
 
@@ -102,7 +106,35 @@ def _gpu_headlines(summary: Summary) -> list[Headline]:
     ]
 
 
+def _whole_node_headlines(nodes: list[WholeNode]) -> list[Headline]:
+    def moved(label: str, out: Iterable[float | None], back: Iterable[float | None], word: str) -> Headline:
+        return Headline(label, show(known_sum(out), "bytes"), f"and {show(known_sum(back), 'bytes')} {word}")
+
+    busy = known_sum(node.cpu_cores.mean for node in nodes if node.cpu_cores)
+    cores = known_sum(node.logical_cores for node in nodes if node.cpu_cores)
+    peaks = [(n.memory_used_bytes.max, n.memory_total_bytes) for n in nodes if n.memory_used_bytes]
+    peak, fitted = max(peaks) if peaks else (None, None)
+    return [
+        _against("Node cores, mean", busy, "cores", cores, "fitted"),
+        _against("Node memory, peak", peak, "bytes", fitted, "on one node"),
+        moved(
+            "Node disks, written",
+            (n.disk_written_bytes for n in nodes),
+            (n.disk_read_bytes for n in nodes),
+            "read",
+        ),
+        moved(
+            "Node network, sent",
+            (n.network_sent_bytes for n in nodes),
+            (n.network_received_bytes for n in nodes),
+            "received",
+        ),
+    ]
+
+
 def _host_headlines(summary: Summary) -> list[Headline]:
+    if summary.job.whole_nodes_only:
+        return _whole_node_headlines([node.whole_node for node in summary.nodes])
     totals = summary.totals
     granted = "on one node" if len(summary.nodes) > 1 else "granted"
     return [

@@ -19,6 +19,7 @@ from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import INDENT, print_sections
+from omnistat_lite.store.old.jobs import OldRecording
 
 FORMAT = 1
 MOST_LINES = 8
@@ -55,13 +56,14 @@ def _worst(tasks: Sequence[ListedJob]) -> ListedJob | None:
 
 
 def _job_json(job: ListedJob) -> dict[str, Any]:
-    figures = asdict(job.figures)
+    figures, last = asdict(job.figures), job.recordings[-1]
     finding = {key: figures.pop(f"finding_{key}") for key in ("rule", "severity", "message")}
     return {
         "id": job.id,
         "name": job.job.name,
         "user": job.job.user,
-        "folder": str(job.recordings[-1].folder.path),
+        "folder": str(last.database if isinstance(last, OldRecording) else last.folder.path),
+        "recorded_by": job.job.recorded_by,
         "start": _started(job).isoformat(timespec="milliseconds"),
         "attempts": len(job.recordings),
         "exit_code": job.job.exit_code,
@@ -96,7 +98,8 @@ def listing_json(jobs: Sequence[ListedJob], limits: Thresholds, *, fold_arrays: 
 def _job_row(job: ListedJob) -> tuple[list[str], str]:
     figures = [show(getattr(job.figures, figure), unit) for figure, (_, unit) in _COLUMNS.items()]
     attempts = counted(len(job.recordings), "attempt") if len(job.recordings) > 1 else ""
-    return [job.id, _outcome(job), *figures], attempts
+    origin = "by Omnistat: whole nodes" if job.job.whole_nodes_only else ""
+    return [job.id, _outcome(job), *figures], "  ".join(filter(None, (attempts, origin)))
 
 
 def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[str], str]:

@@ -106,6 +106,10 @@ class Client:
     def import_text(self, text: str, seconds: float = 300) -> None:
         self._ask("/api/v1/import/prometheus", data=text.encode(), timeout=seconds)
 
+    def import_lines(self, lines: Sequence[str]) -> None:
+        """Each is a series in JSON, as `export` gets them."""
+        self._ask("/api/v1/import", data="\n".join(lines).encode(), timeout=300)
+
     def flush(self) -> None:
         """Make what has arrived visible to queries. It does not make it durable."""
         self._ask("/internal/force_flush", timeout=30)
@@ -118,10 +122,18 @@ def _samples(line: bytes, parse_times: Callable[[bytes], list[int]]) -> Samples:
     """A node's series have the same times, which are most of the text. So those are parsed once."""
     head, found, times = line.rpartition(b',"timestamps":[')
     if found and times.endswith(b"]}") and b'"' not in times:
-        row = json.loads(head + b"}")
+        row = _row(head + b"}")
         return Samples(row["metric"], parse_times(b"[" + times[:-1]), row["values"])
-    row = json.loads(line)
+    row = _row(line)
     return Samples(row["metric"], row["timestamps"], row["values"])
+
+
+def _row(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # old versions spell infinity in a way that JSON lacks
+        labels, key, values = text.rpartition(b'"values":[')
+        return json.loads(labels + key + values.replace(b"+", b"").replace(b"Inf", b"Infinity"))
 
 
 def _lost(error: Exception) -> OmnistatError:

@@ -82,7 +82,7 @@ def fill(
     if texts:
         client.import_text("".join(texts))
     if newest:
-        _await_visible(client, newest)
+        await_visible(client, newest)
     return missing
 
 
@@ -127,7 +127,7 @@ def _damage_note(neighbour: Block, after: bool) -> Iterator[Block]:
         yield Block.pack(neighbour.writer | _NOTE_WRITER, time_ms, labels, [event])
 
 
-def _await_visible(client: Client, newest: dict[int, int]) -> None:
+def await_visible(client: Client, newest: dict[int, int]) -> None:
     """An import is acknowledged before it is stored, and even when it is dropped."""
     deadline = time.monotonic() + _VISIBLE_SECONDS
     while True:

@@ -1,4 +1,4 @@
-"""A reader's own VictoriaMetrics, made from a job's index and journals."""
+"""A reader's own VictoriaMetrics, made from a job's index and journals, or from Omnistat's database."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from omnistat_lite.job.folder import Recording
 from omnistat_lite.store import archive
 from omnistat_lite.store.client import Client
 from omnistat_lite.store.fill import Progress, fill
+from omnistat_lite.store.old.jobs import OldRecording
+from omnistat_lite.store.old.series import copy_job
 from omnistat_lite.store.scratch import make_scratch
-from omnistat_lite.store.server import Server
+from omnistat_lite.store.server import start_reading
 from omnistat_lite.store.spare import journals_of
-
-_FLAGS = ("-memory.allowedBytes=1GB", "-loggerLevel=ERROR")
 
 
 @contextlib.contextmanager
@@ -32,9 +32,12 @@ def private_server(
     server = None
     may_replace = len(recordings) == 1 and newest.job.end_ms is not None
     try:
-        if archive.unpack(newest.folder.index, storage):
+        if old := [each for each in recordings if isinstance(each, OldRecording)]:
+            server, missing = start_reading(binary, storage), 0
+            copy_job(server.client, old, progress)
+        elif archive.unpack(newest.folder.index, storage):
             try:
-                server = _start(binary, storage)
+                server = start_reading(binary, storage)
                 missing = fill(server.client, journals, progress=progress)
             except OmnistatError:  # a later VictoriaMetrics wrote it
                 if server:
@@ -42,7 +45,7 @@ def private_server(
                 server, may_replace = None, False  # it may hold blocks that the journals have lost
                 shutil.rmtree(storage)
         if not server:
-            server = _start(binary, storage)
+            server = start_reading(binary, storage)
             missing = fill(server.client, journals, progress=progress)
         yield server.client
         # Spare the next reader the import. The journals are the record, so failing at this loses nothing.
@@ -54,13 +57,3 @@ def private_server(
         if server:
             server.kill()
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _start(binary: Path, storage: Path) -> Server:
-    log = storage.with_name("victoria.log")
-    with log.open("wb") as file:
-        try:
-            return Server(binary, storage, file, _FLAGS, threads=min(len(os.sched_getaffinity(0)), 4))
-        except OmnistatError as error:
-            last_words = log.read_text(errors="replace").strip().partition("\n")[0][:300]
-            raise OmnistatError(f"{error}: {last_words}. 'omnistat-lite doctor' checks it.") from None

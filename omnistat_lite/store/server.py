@@ -28,6 +28,7 @@ _FLAGS = (
     "-envflag.enable",  # the password must not show in ps
     "-envflag.prefix=VM_",
 )
+_READING_FLAGS = ("-memory.allowedBytes=1GB", "-loggerLevel=ERROR")
 _START_SECONDS = 30.0
 _PORT_TRIES = 3
 _LISTENING = "0A"
@@ -101,6 +102,17 @@ class Server:
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
+
+
+def start_reading(binary: Path, storage: Path) -> Server:
+    """A reader's own server. Its log lies beside `storage`."""
+    log = storage.with_name("victoria.log")
+    with log.open("wb") as file:
+        try:
+            return Server(binary, storage, file, _READING_FLAGS, threads=min(len(os.sched_getaffinity(0)), 4))
+        except OmnistatError as error:
+            last_words = log.read_text(errors="replace").strip().partition("\n")[0][:300]
+            raise OmnistatError(f"{error}: {last_words}. 'omnistat-lite doctor' checks it.") from None
 
 
 def _preparation(core: int | None) -> Callable[[], None]:

@@ -117,6 +117,8 @@ def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, w
     host = np.array([columns[gpu.node] for gpu in gpus], dtype=np.intp)
     users = {process.node for process in summary.processes if process.max_gpu_memory_bytes}
     ours = np.array([gpu.owner_known or (gpu.node in users and _may_work(gpu)) for gpu in gpus], dtype=bool)
+    if job.whole_nodes_only:  # as Omnistat does, unless the node is known to have been shared
+        ours = np.array([job.nodes[gpu.node].gpus is None for gpu in gpus], dtype=bool)
     # Utilisation leaves out the video engines.
     telling = ours & np.array([bool(gpu.utilization_percent) and not _codes_video(gpu) for gpu in gpus], bool)
     doubtful = ~telling & (ours | np.array([_may_work(gpu) for gpu in gpus], dtype=bool))

@@ -47,7 +47,8 @@ def data_gap(seen: Evidence) -> Verdict | None:
         evidence = "gave no utilisation of some GPUs, for all or part of the time. MIG slices have none."
     else:
         return None
-    advice = "What was not seen is not judged. job.log and 'omnistat-lite doctor' may tell why it is missing."
+    logs = "Omnistat's exporter.log" if summary.job.whole_nodes_only else "job.log and 'omnistat-lite doctor'"
+    advice = f"What was not seen is not judged. {logs} may tell why it is missing."
     found = finding(
         seen, "data-gap", evidence, advice, nodes=silent if silent.any() else no_gpus, severity="info"
     )

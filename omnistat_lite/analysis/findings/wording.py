@@ -75,6 +75,8 @@ def finding(
     }
     waste = ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount)
     found.message = f"{who} {evidence}" + (f" Wasted: {waste}." if waste else "")
+    if found.gpus and seen.summary.job.whole_nodes_only:
+        found.message += " This takes every GPU of its nodes to be the job's."
     return found
 
 

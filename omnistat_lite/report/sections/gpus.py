@@ -20,6 +20,7 @@ POWER_SCOPES = {
 def by_gpu(summary: Summary) -> Section | None:
     if not summary.gpus:
         return None
+    whole = summary.job.whole_nodes_only
     columns: list[Column[GpuUsage]] = [
         Column(("Busy", "mean"), "percent", lambda g: mean(g.utilization_percent)),
         Column(("Busy", "peak"), "percent", lambda g: peak(g.utilization_percent)),
@@ -31,7 +32,7 @@ def by_gpu(summary: Summary) -> Section | None:
         Column(("Energy", "total"), "joules as Wh", lambda g: g.energy_joules, lambda g: "~" * estimated(g)),
     ]
     section = tabulate(
-        "The job's use of each GPU",
+        "Each GPU of the job's nodes" if whole else "The job's use of each GPU",
         "GPU",
         summary.gpus,
         _gpu_name,
@@ -50,7 +51,7 @@ def by_gpu(summary: Summary) -> Section | None:
     scopes = {g.power_scope for g in summary.gpus}
     section.lines += [line for scope, line in POWER_SCOPES.items() if scope in scopes]
     if idle := [_gpu_name(g) for g in summary.gpus if peak(g.utilization_percent) == 0]:
-        section.lines.append(f"Held but idle at every sample: {some(idle)}.")
+        section.lines.append(f"{'Idle' if whole else 'Held but idle'} at every sample: {some(idle)}.")
     return section
 
 
@@ -111,8 +112,9 @@ def energy(summary: Summary) -> Section | None:
     lines = []
     if totals.energy_joules is not None:
         counted_in = " and ".join(ENERGY_PARTS[part] for part in totals.energy_parts)
+        whose = "nodes'" if summary.job.whole_nodes_only else "job's"
         lines.append(
-            f"The job's total is {show(totals.energy_joules, 'joules as Wh')}, counting {counted_in}."
+            f"The {whose} total is {show(totals.energy_joules, 'joules as Wh')}, counting {counted_in}."
         )
     if totals.co2_grams is not None:
         lines.append(f"At the site's factor that is {number(totals.co2_grams)} g of CO2.")

@@ -12,7 +12,7 @@ MOST_PROCESSES = 5
 
 
 def by_node(summary: Summary) -> Section | None:
-    if not summary.nodes:
+    if not summary.nodes or summary.job.whole_nodes_only:
         return None
     columns: list[Column[NodeUsage]] = [
         Column(("Cores", "mean"), "cores", lambda n: mean(n.cpu_cores)),

@@ -18,6 +18,8 @@ def phases(summary: Summary) -> Section | None:
         Column(("Cores", "mean"), "cores", lambda p: p.cpu_cores),
         Column(("Memory", "peak"), "bytes", lambda p: p.max_memory_bytes),
     ]
+    if summary.job.whole_nodes_only:
+        del columns[2:]
     if summary.gpus:
         columns += [
             Column(("GPU busy", "mean"), "percent", lambda p: p.gpu_utilization_percent),
