@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 MAX_LABEL_CHARACTERS = 256
 SHARED_LABELS = ("instance", "jobid", "user")
+SCHEMA = "1.0"  # the edition of Omnistat's names and labels that these follow
 
 
 def clean_label(value: object) -> str:
@@ -60,7 +61,12 @@ def _metric(name: str, text: str) -> Metric:
 
 # The job and its collectors
 JOB_INFO = _metric("rmsjob_info", "1 while the job runs. Labels: partition, nodes, batchflag, jobstep, type.")
-HEARTBEAT = _metric("omnistat_info", "1 at every sample. Labels: version, mode, interval_secs.")
+JOB_ANNOTATIONS = _metric(
+    "rmsjob_annotations", "When the node's annotation began, in Unix time; 0 once at its end. Label: marker."
+)
+HEARTBEAT = _metric(
+    "omnistat_info", "1 at every sample. Labels: version, mode, schema, interval_secs, push_interval_secs."
+)
 RECEIPT = _metric("omnistat_journal_block_samples", "Samples in one journal block. Label: segment.")
 JOB_FACTS = _metric(
     "omnistat_job_facts", "A piece of the job's facts, on an external server. Labels: edition, part, text."
@@ -139,7 +145,9 @@ class GpuMetrics:
             return _metric(f"{prefix}_{suffix}", text)
 
         self.count = metric("num_gpus", "GPUs that are being read. No card label.")
-        self.info = metric("version_info", "1. Labels: type, uuid, pci, driver_ver, vbios, held, power.")
+        self.info = metric(
+            "version_info", "1. Labels: type, uuid, serial, pci, driver_ver, vbios, held, power."
+        )
         self.utilization = metric("utilization_percentage", "Share of time in which any kernel ran.")
         self.memory_used = metric("vram_used_bytes", "GPU memory in use.")
         self.memory_total = metric("vram_total_bytes", "GPU memory fitted.")

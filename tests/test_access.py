@@ -117,7 +117,7 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     (listening,) = (row[1] for row in sockets_of(tool.pid_of("omnistat-node"), "tcp") if row[3] == "0A")
     assert listening.startswith("0100007F:")
     port = int(listening[9:], 16)
-    assert statuses(fetched_by_stranger(tool, port, ["GET /metrics", "GET /samples", "POST /"])) == {403}
+    assert statuses(fetched_by_stranger(tool, port, ["GET /metrics", "GET /samples", "POST /fom"])) == {403}
     assert statuses(fetched_by_stranger(tool, serve_port, READING + WRITING)) == {403}
     web = requests.Session()
     web.trust_env = False
@@ -125,6 +125,8 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     assert tool.job_folder.name in web.get(url).text
     assert web.get(url, headers=foreign).status_code == 403
     assert web.get(url, headers=foreign | {"Authorization": f"Bearer {token}"}).ok
+    figure = {"json": {"name": "x", "value": 1}, "headers": foreign | {"Authorization": f"Bearer {token}"}}
+    assert web.post(f"http://127.0.0.1:{port}/fom", **figure).status_code == 403
     assert web.post(url, headers={"Content-Length": str(2**40)}).status_code == 413
 
     port = database["url"].rpartition(":")[2]

@@ -104,6 +104,18 @@ def test_nodes_are_scraped_without_their_names_and_past_the_jobs_proxy(site, too
     whole_report(tool)
 
 
+def test_every_node_takes_figures_at_localhost(site, tool):
+    (tool.folder / "post.py").write_text(
+        "import os, requests\n"
+        "node = os.environ['SLURMD_NODENAME']\n"
+        "requests.post('http://localhost:8001/fom', json={'name': node, 'value': 7}).raise_for_status()"
+    )
+    config = tool.configure("[omnistat.collectors]\nport = 8001")
+    site.run(f"omnistat-lite run --no-report --config {config} srun python3 post.py")
+    posted = [each["metric"] for each in tool.query("last_over_time(omnistat_fom[$span])")]
+    assert {each["instance"]: each["name"] for each in posted} == dict(zip(NODES, NODES))
+
+
 @pytest.fixture
 def firewall(cluster):
     """Between the nodes only SLURM's ports are open. Any other connection gets no answer at all."""

@@ -28,6 +28,7 @@ _UNUSED = (
     metrics.STEP_END,
     metrics.STEP_CPU_SECONDS,
     metrics.JOB_INFO,
+    metrics.JOB_ANNOTATIONS,
     metrics.HOST_CPU_SECONDS,
     metrics.HOST_LOAD,
     metrics.HOST_MEMORY_FREE,

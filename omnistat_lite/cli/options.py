@@ -10,7 +10,7 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.config import values
-from omnistat_lite.config.load import load_settings
+from omnistat_lite.config.load import OLD_DATA_VARIABLE, load_settings
 from omnistat_lite.config.settings import Settings, Thresholds
 from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
 
@@ -49,7 +49,10 @@ strict = click.option(
 
 
 def settings(config: str | None, data: str | None, interval: str | None = None) -> Settings:
-    return load_settings(config, os.environ, data=data, interval=interval)
+    # So that a job hears once of the settings that have no effect, and not from each of its commands.
+    context = click.get_current_context(silent=True)
+    begins = not context or context.command.name in ("run", "start", "collector", "doctor")
+    return load_settings(config, os.environ, data=data, interval=interval, name_foreign=begins)
 
 
 def thresholds(config: str | None, data: str | None) -> Thresholds:
@@ -63,9 +66,10 @@ def settings_or_defaults(config: str | None, data: str | None, interval: str | N
         return settings(config, data, interval)
     except UsageError as error:
         warn(f"{error}. Going on with the default settings")
-    data = data or os.environ.get("OMNISTAT_VICTORIA_DATADIR") or Settings.victoria_datadir
+    data = data or os.environ.get("OMNISTAT_VICTORIA_DATADIR") or os.environ.get(OLD_DATA_VARIABLE)
     return Settings(
-        victoria_datadir=values.path(data, os.environ), interval=values.interval(interval or "auto", {})
+        victoria_datadir=values.path(data or Settings.victoria_datadir, os.environ),
+        interval=values.interval(interval or "auto", {}),
     )
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import threading
 from collections import deque
 
-from flask import Flask, Response
+from flask import Flask, Response, request
 
+from omnistat_lite import metrics
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.journal.block import Block
 
@@ -39,6 +42,16 @@ class Backlog:
         return "".join(texts)
 
 
+def _posted_figure() -> tuple[str, float] | None:
+    with contextlib.suppress(TypeError, KeyError, ValueError, OverflowError, RecursionError):
+        # `curl -d` calls its data a form. A web page, which names its origin, may not post one.
+        data = request.get_json(force="Origin" not in request.headers, silent=True) or {}
+        name, value = data["name"], float(data["value"])
+        if name and isinstance(name, str) and math.isfinite(value):
+            return metrics.clean_label(name), value
+    return None
+
+
 def make_app(collector: Collector, backlog: Backlog | None = None) -> Flask:
     def latest() -> Response:
         # Few jobs ever ask for it, and the others need not load prometheus_client on every node.
@@ -46,8 +59,17 @@ def make_app(collector: Collector, backlog: Backlog | None = None) -> Flask:
 
         return Response(exposition(collector), content_type=_TEXT)
 
+    def fom() -> tuple[dict[str, str], int]:
+        figure = _posted_figure()
+        if not figure:
+            return {"error": 'send JSON with a name and a finite number: {"name": "loss", "value": 0.5}'}, 400
+        if not collector.inbox or not collector.inbox.take_fom(*figure):
+            return {"error": "this figure is dropped; the job's report says why"}, 429
+        return {"status": "ok"}, 200
+
     app = Flask(__name__, static_folder=None)
     app.add_url_rule("/metrics", "metrics", latest)
     if backlog:
         app.add_url_rule("/samples", "samples", lambda: Response(backlog.drain(), content_type=_TEXT))
+        app.add_url_rule("/fom", "fom", fom, methods=["POST"])
     return app

@@ -11,9 +11,11 @@ from omnistat_lite.collector.sampler import Sampler, Tick, discover
 from omnistat_lite.collector.vendor import VendorProcess
 from omnistat_lite.process import Clock
 from omnistat_lite.sources import energy, external, fabric, host, network
+from omnistat_lite.sources.annotations import Annotations
 from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.gpu import VENDORS
 from omnistat_lite.sources.share import source as share
+from omnistat_lite.sources.share.inbox import Inbox
 from omnistat_lite.sources.tags import JobTags
 
 SOURCES = (
@@ -31,7 +33,9 @@ _ON_TIME = 0.25  # of an interval; a later sample carries its real time
 
 
 class Collector:
-    def __init__(self, context: Context, interval: float, clock: Clock) -> None:
+    def __init__(
+        self, context: Context, interval: float, clock: Clock, flush_seconds: float | None = None
+    ) -> None:
         self.recorder = Recorder(clock)
         self._clock = clock
         self._interval = interval
@@ -43,9 +47,12 @@ class Collector:
             for vendor in VENDORS
             if vendor.suspected(context)
         ]
-        mode = "user" if context.job else "system"
         self._heartbeat = metrics.HEARTBEAT.series(
-            version=__version__, mode=mode, interval_secs=f"{interval:g}"
+            version=__version__,
+            mode="user" if context.job else "system",
+            schema=metrics.SCHEMA,
+            interval_secs=f"{interval:g}",
+            push_interval_secs=f"{flush_seconds:g}" if flush_seconds else "",
         )
         self._last_ms = 0
 
@@ -53,7 +60,11 @@ class Collector:
         """Take the first sample. The vendors' libraries have been loading meanwhile."""
         self.collect(VENDOR_START_SECONDS)
         self._sources = discover(SOURCES, self._context)
-        self._sampler = Sampler([*self._sources, self.tags], self.recorder, self._interval)
+        self.inbox = next((source for source in self._sources if isinstance(source, Inbox)), None)
+        sources = [*self._sources, self.tags]
+        if self._context.settings.enable_annotations:
+            sources.append(Annotations(self._context, self.tags, self.inbox))
+        self._sampler = Sampler(sources, self.recorder, self._interval)
         self._sample_edge()
         self.recorder.event(metrics.COLLECTOR_STARTED.name, self._last_ms)
 

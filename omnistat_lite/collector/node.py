@@ -61,7 +61,7 @@ class _NodeCollector:
             context.root_pid, context.launcher_pid = plan.root_pid, plan.launcher_pid
         context.root_pid = self._scheduler.root_process() or context.root_pid
         self._parent = os.getppid()
-        self._collector = Collector(context, plan.job.interval_seconds, self._clock)
+        self._collector = Collector(context, plan.job.interval_seconds, self._clock, plan.flush_seconds)
         writer = new_writer_id()
         self._packer = Packer(writer)
         self._segment = SegmentWriter(Path(plan.journal), self._node, writer)
@@ -80,16 +80,20 @@ class _NodeCollector:
             server.LOOPBACK if self._beside_launcher else self._address_towards_launcher() or server.LOOPBACK
         )
         warning = self._unpinned and f"{self._unpinned} on {self._node}"
+        port, listeners = self._plan.settings.port or 0, []
         try:
-            listener = server.listen(address, self._plan.settings.port or 0)
+            listeners.append(server.listen(address, port))
+            if port and address != server.LOOPBACK:  # an application posts its figures to localhost
+                listeners.append(server.listen(server.LOOPBACK, port))
         except OmnistatError:
-            listener = server.listen(address, 0)
-            warning = f"port {self._plan.settings.port} is taken on {self._node}, so a free one is used"
+            listeners = listeners or [server.listen(address, 0)]
+            warning = f"port {port} is taken on {self._node}, so /fom is not served at localhost:{port} there"
+        listener = listeners[0]
         app = make_app(self._collector, self._backlog)
         access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256)
         self._seat = take_seat(self._plan.token_sha256 + self._node)
         self._collector.start()
-        server.serve_in_background(app, listener)
+        server.serve_in_background(app, *listeners)
         self._flush()
         self._uplink.send("ready", target=server.authority(listener), warning=warning, pid=os.getpid())
         sender = None

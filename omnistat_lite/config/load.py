@@ -19,6 +19,7 @@ from omnistat_lite.errors import UsageError
 Warn = Callable[[str], None]
 
 MAX_UNKNOWN_KEY_WARNINGS = 10
+OLD_DATA_VARIABLE = "OMNISTAT_VICSERVER_DATADIR"
 
 _NAMING_FILES = (values.path, values.program, values.command)
 _VARIABLES = {
@@ -38,12 +39,15 @@ def load_settings(
     interval: str | None = None,
     default_data: str = Settings.victoria_datadir,
     warn: Warn = errors.warn,
+    name_foreign: bool = True,
 ) -> Settings:
+    """`name_foreign` tells of Omnistat's settings that have no effect here."""
     file = file or environ.get("OMNISTAT_CONFIG")
     files = [site_defaults(), file and _parse("--config", values.path, file, environ)]
-    entries = _read_files([name for name in files if name], environ, warn)
+    entries = _read_files([name for name in files if name], environ, warn, name_foreign)
 
     overrides = [
+        ("victoria_datadir", OLD_DATA_VARIABLE, environ.get(OLD_DATA_VARIABLE) or None),
         *((key, name, environ.get(name) or None) for key, name in _VARIABLES.items()),
         ("victoria_datadir", "--data", data),
         ("interval", "--interval", interval),
@@ -63,7 +67,10 @@ def load_settings(
     }
     if chosen.get("job_detection_mode") == "squeue":
         del chosen["job_detection_mode"]
-        warn(f"{given['job_detection_mode'][0]} = squeue: the scheduler is never polled; using file-based")
+        if name_foreign:
+            warn(
+                f"{given['job_detection_mode'][0]} = squeue: the scheduler is never polled; using file-based"
+            )
     return _with_external_server(Settings(**chosen))
 
 
@@ -95,7 +102,9 @@ def _parse(
         raise UsageError(f"{origin} cannot be {excerpt(text)}: {fix}") from None
 
 
-def _read_files(files: list[str], environ: Mapping[str, str], warn: Warn) -> dict[str, Entry]:
+def _read_files(
+    files: list[str], environ: Mapping[str, str], warn: Warn, name_foreign: bool
+) -> dict[str, Entry]:
     """The entry in force for each of our keys; later files win."""
     in_force: dict[str, Entry] = {}
     others: list[Entry] = []
@@ -117,7 +126,7 @@ def _read_files(files: list[str], environ: Mapping[str, str], warn: Warn) -> dic
         if rocm and text and _parse(f"{rocm.where}: {rocm.key}", values.switch, text, environ):
             ours["enable_amd_smi"] = replace(rocm, key="enable_amd_smi")
         in_force.update(ours)
-    _warn_of_ignored(others, warn)
+    _warn_of_ignored(others, warn, name_foreign)
     return in_force
 
 
@@ -149,9 +158,9 @@ def _expanded(entry: Entry, environ: Mapping[str, str], warn: Warn) -> str:
     return re.sub(r"%\((\w+)\)s", variable, text)
 
 
-def _warn_of_ignored(entries: list[Entry], warn: Warn) -> None:
+def _warn_of_ignored(entries: list[Entry], warn: Warn, name_foreign: bool) -> None:
     foreign = {entry.key for entry in entries if is_foreign(entry.section, entry.key)}
-    if foreign:
+    if foreign and name_foreign:
         warn(f"these Omnistat settings have no effect here: {', '.join(sorted(foreign))}")
     unknown = [entry for entry in entries if not is_foreign(entry.section, entry.key)]
     for entry in unknown[:MAX_UNKNOWN_KEY_WARNINGS]:

@@ -60,6 +60,11 @@ class Settings(Thresholds):
     enable_rms: bool = _key(COLLECTORS, values.switch, True)
     enable_vendor_counters: bool = _key(COLLECTORS, values.switch, True)
     enable_external: bool = _key(COLLECTORS, values.switch, True)
+    enable_ras_ecc: bool = _key(COLLECTORS, values.switch, True)
+    enable_power_cap: bool = _key(COLLECTORS, values.switch, True)
+    enable_cu_occupancy: bool = _key(COLLECTORS, values.switch, True)
+    enable_xgmi: bool = _key(COLLECTORS, values.switch, True)
+    enable_vcn: bool = _key(COLLECTORS, values.switch, True)
     rocm_path: str | None = _key(COLLECTORS, values.path, None)
     script: str | None = _key(EXTERNAL, values.command, None)  # for shlex.split
     timeout_secs: float = _key(EXTERNAL, values.time_limit, 10.0)
@@ -69,6 +74,9 @@ class Settings(Thresholds):
     currency: str | None = _key(ENERGY, values.text, None)
     job_detection_mode: str = _key(RMS, values.detection_mode, "file-based")
     job_detection_file: str | None = _key(RMS, values.path, None)
+    step_detection_file: str = _key(RMS, values.path, "/tmp/omni_rmsjobinfo_step")
+    host_skip: str | None = _key(RMS, values.pattern, None)
+    enable_annotations: bool = _key(RMS, values.switch, True)
     system_name: str | None = _key(QUERY, values.text, None)
     interval: float | None = _key(USERMODE, values.interval, None)  # None: chosen from the job's size
     exporter_corebinding: int | None = _key(USERMODE, values.core, None)

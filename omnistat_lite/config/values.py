@@ -86,6 +86,14 @@ def detection_mode(value: str, environ: Mapping[str, str]) -> str:
     return value.lower()
 
 
+def pattern(value: str, environ: Mapping[str, str]) -> str:
+    try:
+        re.compile(value)
+    except (re.error, RecursionError, OverflowError):
+        raise ValueError("write a regular expression, such as login.*") from None
+    return value
+
+
 def url(value: str, environ: Mapping[str, str]) -> str:
     if "@" in value:
         raise ValueError("keep credentials out of it; a server's go into external_credentials_file")

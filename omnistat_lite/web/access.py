@@ -20,7 +20,9 @@ def admit_only_owner(app: Flask, port: int, token_sha256: str | None = None) -> 
     @app.before_request
     def check() -> tuple[dict[str, str], int] | None:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if token_sha256 and hmac.compare_digest(hashlib.sha256(token.encode()).hexdigest(), token_sha256):
+        digest = hashlib.sha256(token.encode()).hexdigest()
+        # The token crosses the network in the clear, so it only reads.
+        if token_sha256 and request.method == "GET" and hmac.compare_digest(digest, token_sha256):
             return None
         # The user's own browser is a socket of theirs, and any web page can point its name at loopback.
         if not _names_loopback(request.headers.get("Host", "localhost")):

@@ -30,12 +30,12 @@ def authority(listener: socket.socket) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def serve_in_background(app: Flask, listener: socket.socket, threads: int = 2) -> None:
+def serve_in_background(app: Flask, *listeners: socket.socket, threads: int = 2) -> None:
     """Serves until the process ends."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
         app,
-        sockets=[listener],
+        sockets=list(listeners),
         threads=threads,
         ident="omnistat-lite",
         max_request_body_size=MAX_REQUEST_BYTES,

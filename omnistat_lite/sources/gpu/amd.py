@@ -32,7 +32,7 @@ def discover(context: Context) -> list[Source]:
     folders = amd_sysfs.list_chips(context)
     sources = _sources(
         list(folders),
-        lambda chip, card: amd_sysfs.SysfsDevice(chip, folders[chip], card, context.sys),
+        lambda chip, card: amd_sysfs.SysfsDevice(chip, folders[chip], card, context),
         context,
     )
     if sources:
@@ -59,7 +59,9 @@ def _through_library(
 ) -> list[Source]:
     def open_device(chip: Chip, card: str) -> Device:
         package = (handles[each] for each in handles if each.slot == chip.slot and each.partition == 0)
-        device = AmdDevice(binding, handles[chip], card, chip.partition, next(package, None))
+        device = AmdDevice(
+            binding, handles[chip], card, chip.partition, next(package, None), context.settings.enable_ras_ecc
+        )
         return _SysfsOnMismatch(device, chip, context)
 
     return _sources(list(handles), open_device, context)
@@ -106,7 +108,7 @@ class _SysfsOnMismatch:
         except amd_binding.Mismatch as error:
             for chip, folder in amd_sysfs.list_chips(self._context).items():
                 if (chip.slot, chip.partition) == (self._chip.slot, self._chip.partition):
-                    self._device = amd_sysfs.SysfsDevice(chip, folder, self.card, self._context.sys)
+                    self._device = amd_sysfs.SysfsDevice(chip, folder, self.card, self._context)
                     _note_sysfs(str(error), self._context)
                     return self._device.sample()
             raise

@@ -22,13 +22,20 @@ _PCIE_BYTES_PER_UNIT = 1e6 / 8
 
 class AmdDevice:
     def __init__(
-        self, binding: Binding, handle: object, card: str, partition: int | None, first_partition: object
+        self,
+        binding: Binding,
+        handle: object,
+        card: str,
+        partition: int | None,
+        first_partition: object,
+        count_errors: bool,
     ) -> None:
         """Only the handle `first_partition` gives the metrics table, which covers all its siblings."""
         self.card = card
         self._binding = binding
         self._handle = handle
         self._partition = partition
+        self._count_errors = count_errors
         self._table_handle = first_partition if partition else handle
         layout = binding.raw.amdsmi_gpu_metrics_t
         self._buffer = bytearray(ctypes.sizeof(layout)) + _MARGIN
@@ -56,6 +63,7 @@ class AmdDevice:
             pci=text(self._ask("gpu_device_bdf")),
             driver_version=text(self._field("gpu_driver_info", "driver_version")),
             vbios=text(self._field("gpu_vbios_info", "part_number")),
+            serial=text(self._field("gpu_board_info", "product_serial")),
         )
 
     def sample(self) -> GpuReading:
@@ -88,7 +96,7 @@ class AmdDevice:
             reading.power_cap_watts = (
                 values.from_millionths(self._field("power_cap_info", "power_cap")) or None
             )
-            reading.ecc_errors = self._errors()
+            reading.ecc_errors = self._errors() if self._count_errors else {}
         return reading
 
     def processes(self) -> list[GpuProcess]:

@@ -56,11 +56,12 @@ def _names(pci: str, unique_id: int | None) -> tuple[str, ...]:
 
 
 class SysfsDevice:
-    def __init__(self, chip: Chip, folder: Path, card: str, sys: Path) -> None:
+    def __init__(self, chip: Chip, folder: Path, card: str, context: Context) -> None:
         self.card = card
         self._chip = chip
         self._folder = folder
-        self._sys = sys
+        self._sys = sys = context.sys
+        self._count_errors = context.settings.enable_ras_ecc
         self._hwmon = min(folder.glob("hwmon/hwmon*"), default=folder / "hwmon")
         self._sensor_files = {
             _SENSOR_BY_LABEL[label]: path.with_name(path.name.replace("label", "input"))
@@ -80,6 +81,7 @@ class SysfsDevice:
             pci=self._chip.pci,
             driver_version=read_text(self._sys / "module/amdgpu/version"),
             vbios=read_text(self._folder / "vbios_version"),
+            serial=read_text(self._folder / "serial_number"),
         )
 
     def sample(self) -> GpuReading:
@@ -102,7 +104,7 @@ class SysfsDevice:
         )
         if not self._chip.partition:
             reading.power_cap_watts = self._millionths("power1_cap") or None
-            reading.ecc_errors = self._errors()
+            reading.ecc_errors = self._errors() if self._count_errors else {}
         return reading
 
     def processes(self) -> list[GpuProcess]:

@@ -16,6 +16,7 @@ class Identity:
     # "shared": its power and energy cover its sibling dies or slices too, all of them held by the job.
     # "elsewhere": it is such a sibling, and reports none. "apu": they cover the CPU as well.
     power: str | None = None
+    serial: str | None = None
 
 
 class Temperature(NamedTuple):

@@ -14,6 +14,12 @@ from omnistat_lite.sources.gpu.held import how_held
 
 MAX_PROCESSES_PER_GPU = 200  # over a whole job
 _SHARED_FIGURES = ("power", "energy")
+_AMD_FIGURES_BY_SWITCH = {
+    "enable_power_cap": ("power_cap_watts",),
+    "enable_cu_occupancy": ("compute_units", "occupied_compute_units"),
+    "enable_xgmi": ("link_read_kibibytes", "link_written_kibibytes"),
+    "enable_vcn": ("decoder_percent",),
+}
 
 
 class _Speller:
@@ -96,6 +102,7 @@ class GpuSource(Source):
             pci=identity.pci or "",
             driver_ver=identity.driver_version or "",
             vbios=identity.vbios or "",
+            serial=identity.serial or "",
             held=self._held,
             power=identity.power or "",
         )
@@ -104,13 +111,22 @@ class GpuSource(Source):
 class DetailSource(Source):
     period = 1.0
 
-    def __init__(self, vendor: str, device: Device) -> None:
+    def __init__(self, vendor: str, device: Device, context: Context) -> None:
         self.name = f"{vendor}:{device.card}:details"
         self._device = device
         self._speller = _Speller(vendor, device.card)
+        self._unwanted = [
+            figure
+            for switch, figures in _AMD_FIGURES_BY_SWITCH.items()
+            if vendor == "amd" and not getattr(context.settings, switch)
+            for figure in figures
+        ]
 
     def read(self) -> Reading:
-        return self._speller.reading(self._device.details())
+        details = self._device.details()
+        for figure in self._unwanted:
+            setattr(details, figure, None)
+        return self._speller.reading(details)
 
 
 class ProcessSource(Source):
@@ -174,6 +190,6 @@ def sources_for(vendor: str, devices: Sequence[Device], context: Context) -> lis
     return [
         CountSource(vendor, len(devices)),
         *(GpuSource(vendor, device, context) for device in devices),
-        *(DetailSource(vendor, device) for device in devices),
+        *(DetailSource(vendor, device, context) for device in devices),
         *(ProcessSource(vendor, device, context) for device in devices if context.job),
     ]

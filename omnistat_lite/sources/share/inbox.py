@@ -30,6 +30,7 @@ class Inbox(Source):
         self._lock = threading.Lock()
         self._inside: dict[tuple[str, float], set[int]] = {}  # by phase and round, the processes in it
         self._names: set[str] = set()
+        self.annotation: tuple[str, int] | None = None  # the one in force here, and its start in Unix time
         self._credit, self._credited_at = float(_BURST), uptime()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.bind(os.fsencode(f"\0{marks.SOCKET_PREFIX}{marks.job_key()}/{os.urandom(8).hex()}"))
@@ -51,6 +52,11 @@ class Inbox(Source):
                 for pid in [pid for pid in pids if not read_stat(pid, self._context.proc)]:
                     self._take("end", name, occurrence, pid, uptime())
         return {}
+
+    def take_fom(self, name: str, value: float) -> bool:
+        """One that came another way. False if it is past a limit."""
+        with self._lock:
+            return self._take("fom", name, value, 0, uptime())
 
     def _receive(self) -> None:
         with self._lock:
@@ -85,7 +91,7 @@ class Inbox(Source):
             self._tracker.look()
         return pid in members or parent in members
 
-    def _take(self, kind: str, name: str, value: float, pid: int, when: float) -> None:
+    def _take(self, kind: str, name: str, value: float, pid: int, when: float) -> bool:
         """A phase begins when the first process here enters it, and ends when the last leaves."""
         inside = self._inside.get((name, value))
         series = None
@@ -101,8 +107,11 @@ class Inbox(Source):
                 self._inside[name, value] = {pid}
             metric = {"begin": metrics.PHASE_BEGIN, "annotate": metrics.ANNOTATION, "fom": metrics.FOM}[kind]
             series = metric.series(name=name)
+            if kind == "annotate" and not (self.annotation and self.annotation[0] == name):
+                self.annotation = (name, self._context.clock.at_ms(when) // 1000) if name else None
         if series:
             self._context.event(series, self._context.clock.at_ms(when), value)
+        return bool(series)
 
     def _admit(self, name: str) -> bool:
         now = uptime()
