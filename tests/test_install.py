@@ -94,3 +94,9 @@ def test_an_installed_copy_does_the_main_job(way, python, clone, venv, tmp_path)
     assert (summary["job"]["state"], summary["job"]["exit_code"]) == ("finished", 0)
     [node] = summary["nodes"]
     assert node["cpu_seconds"] > 0.5
+
+    for name in ("usermode", "annotate", "rms-env", "monitor"):
+        assert run(venv / f"bin/omnistat-{name}", "--help", **user).startswith(f"usage: omnistat-{name}")
+    user["env"]["OMNISTAT_VICTORIA_DATADIR"] = str(data)
+    run(venv / "bin/omnistat-query", "--job", summary["job"]["id"], "--export", **user)
+    assert (tmp_path / "omnistat-host.csv").read_text().startswith("metric,omnistat_host_")

@@ -54,7 +54,8 @@ def test_another_user_loads_the_module_and_gets_a_report_with_the_sites_defaults
     done = slurm.login("bash", "-c", session, "bash", prefix, env={"PATH": SYSTEM_PATH})
     assert (done.returncode, done.stderr) == (0, "")
     before, after = (set((tool.folder / name).read_text().splitlines()) for name in ("before", "after"))
-    assert before ^ after == {"omnistat-lite", "omnistat-sbatch"}
+    commands = ("lite", "sbatch", "usermode", "query", "annotate", "rms-env", "monitor")
+    assert before ^ after == {f"omnistat-{name}" for name in commands}
     job = done.stdout.strip()
     slurm.wait(job)
     assert "warning" not in slurm.output(job)

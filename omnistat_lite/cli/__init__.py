@@ -8,6 +8,7 @@ import importlib
 import io
 import signal
 import sys
+from collections.abc import Callable
 
 import click
 
@@ -59,7 +60,8 @@ def program() -> None:
     """
 
 
-def main() -> None:
+def main(instead: Callable[[], None] | None = None) -> None:
+    """Carry out the command line, or `instead` under the same care."""
     set_name("omnistat-lite")
     # Importing pandas and matplotlib makes many objects and no garbage. Nor is there any to
     # collect at exit, since servers and files are closed by then.
@@ -71,7 +73,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        program(prog_name="omnistat-lite")
+        if instead:
+            instead()
+        else:
+            program(prog_name="omnistat-lite")
     except (OmnistatError, OSError) as error:
         tell(describe(error))
         sys.exit(error.exit_code if isinstance(error, OmnistatError) else 1)

@@ -6,10 +6,12 @@ import contextlib
 import json
 import os
 import stat
+from pathlib import Path
 from typing import NamedTuple
 
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import replacing
 
 DEFAULT_PATH = "/tmp/omni_rmsjobinfo"
 MAX_BYTES = 64 << 10
@@ -94,3 +96,15 @@ def create_job_file(path: str, tags: Tags) -> None:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "w", encoding="ascii") as file:
             file.write(json.dumps(dict(zip(_KEYS, tags)), indent=1) + "\n")
+
+
+def write_shared(path: Path, record: dict[str, object]) -> None:
+    """Whole or not at all, since a step's tasks write at once. In /tmp a link may be anyone's."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise OmnistatError(f"{path} is not a plain file. Remove it, or name another")
+    try:
+        with replacing(path) as draft, draft.open("x", encoding="ascii") as file:
+            os.fchmod(file.fileno(), 0o644)  # a site's collector runs as a user of its own
+            file.write(json.dumps(record, indent=4) + "\n")
+    except OSError as error:
+        raise OmnistatError(f"cannot write {path}: {error.strerror}") from None

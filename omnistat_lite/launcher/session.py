@@ -65,20 +65,26 @@ class Session:
 
 
 def open_session(
-    settings: Settings, scheduler: Scheduler, owner: Stat, *, lasting: bool, name: str
+    settings: Settings,
+    scheduler: Scheduler,
+    owner: Stat,
+    *,
+    lasting: bool,
+    name: str,
+    job_id: str | None = None,
 ) -> tuple[Session, Message]:
     """Start monitoring, or join the monitoring that this job has already.
 
     It goes on until `owner` ends. Unless it is `lasting`, it also ends when the last session is released.
+    `job_id` is the user's own name for a job that has no scheduler.
     """
-    key = repr(
-        (short_hostname(), scheduler.scope(), scheduler.job_id() or owner.pid, settings.victoria_datadir)
-    )
+    job = job_id or scheduler.job_id() or owner.pid
+    key = repr((short_hostname(), scheduler.scope(), job, settings.victoria_datadir))
     deadline = time.monotonic() + START_SECONDS
     for _ in range(3):  # one that is just stopping hangs up
         line, listener = control.connect_or_listen(key)
         if listener:
-            _start_supervisor(listener, settings, scheduler, owner, name)
+            _start_supervisor(listener, settings, scheduler, owner, name, job_id)
         session = Session(line)
         seconds = round(max(deadline - time.monotonic(), 1))
         if answer := session.ask(seconds, "hold", owner=[owner.pid, owner.started], lasting=lasting):
@@ -90,7 +96,12 @@ def open_session(
 
 
 def _start_supervisor(
-    listener: socket.socket, settings: Settings, scheduler: Scheduler, owner: Stat, name: str
+    listener: socket.socket,
+    settings: Settings,
+    scheduler: Scheduler,
+    owner: Stat,
+    name: str,
+    job_id: str | None,
 ) -> None:
     orders = {
         "listener": listener.fileno(),
@@ -98,6 +109,7 @@ def _start_supervisor(
         "scheduler": scheduler.name,
         "root_pid": owner.pid,
         "name": name,
+        "job_id": job_id,
         "binary": None,
         "binary_problem": "VictoriaMetrics was not found",
     }

@@ -136,6 +136,7 @@ class Supervisor:
 
     def _begin(self) -> None:
         job = self._job = self._scheduler.describe()
+        job.id = self._orders["job_id"] or job.id
         job.name = job.name or self._orders["name"]
         job.adopt(self._settings)
         job.interval_seconds = round(self._settings.interval or auto_interval(job), 3)

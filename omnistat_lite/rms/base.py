@@ -134,7 +134,8 @@ def calling_script() -> Stat:
     if not chain:
         raise OmnistatError("cannot see which process called this command. Use 'omnistat-lite run'.")
     lines = [b" ".join(read_strings(stat.pid, "cmdline")) for stat in chain]
-    ours = os.fsencode(" ".join(["omnistat-lite", *sys.argv[1:]]))
+    words = sys.argv[1:]  # Omnistat's commands have their own name first
+    ours = os.fsencode(" ".join(words if words[:1] == ["omnistat-usermode"] else ["omnistat-lite", *words]))
     for stat, line, parents_line in zip(chain, lines, lines[1:]):
         subshell = stat.forked and line == parents_line and stat.name.endswith("sh")
         if not subshell and not line.replace(b"'", b"").replace(b'"', b"").endswith(ours):

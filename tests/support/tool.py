@@ -28,11 +28,7 @@ def reachable_program_folder(spare):
         packages, target, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__editable__*", "mypy*")
     )
     shutil.copytree(CHECKOUT / "omnistat_lite", target / "omnistat_lite")
-    for program in (
-        CHECKOUT / "scripts/omnistat-lite",
-        CHECKOUT / "scripts/omnistat-lite-main",
-        own / "victoria-metrics",
-    ):
+    for program in (*CHECKOUT.glob("scripts/omnistat-*"), own / "victoria-metrics"):
         shutil.copy(program, spare / "bin")
     return spare / "bin"
 
