@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 import requests
 from pypdf import PdfReader
+from support.flux import Flux
 from support.gpus import Gpu, constant, simulate_amd
+from support.pbs import PbsJob
 from support.tool import CHECKOUT
 
 from omnistat_lite.compat.monitor import listen_address
@@ -65,6 +67,45 @@ def test_the_documented_sequence_on_two_nodes_and_the_query_afterwards(slurm, to
     assert "step 1 (sleep) alone" in done.stdout
     assert (tool.folder / "step/omnistat-rocm.gpu.csv").exists()
     assert not tool.processes()
+
+
+SEQUENCE = """
+set -e
+omnistat-usermode --start --interval 0.5
+{application}
+omnistat-usermode --stopexporters
+omnistat-query --job {job} --export
+omnistat-usermode --stopserver
+"""
+
+
+def exported_nodes(tool):
+    table = pd.read_csv(tool.folder / "omnistat-host.csv", header=[0, 1], index_col=0)
+    return list(table["omnistat_host_mem_total_bytes"])
+
+
+@pytest.mark.parametrize(
+    "real", [pytest.param(False, marks=pytest.mark.full), pytest.param(True, marks=pytest.mark.flux)]
+)
+def test_the_sequence_and_the_step_file_under_flux(tool, real):
+    flux = Flux(tool, real)
+    application = "flux run -N1 sh -c 'echo $FLUX_JOB_ID >step; omnistat-rms-env step.json; sleep 1'"
+    job = flux.batch(SEQUENCE.format(application=application, job="$(flux getattr jobid)"))
+    assert exported_nodes(tool) == ["node1", "node2", "node3"]
+    record = json.loads(flux.read("step.json"))
+    ids = [text.replace("ƒ", "f") for text in (job, flux.read("step"))]
+    assert [record[f"RMS_{key}"] for key in ("TYPE", "JOB_ID", "STEP_ID")] == ["flux", *ids]
+    assert record["RMS_JOB_NUM_NODES"] == "3"
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_the_sequence_and_the_job_file_under_pbs(tool):
+    script = SEQUENCE.format(application="omnistat-rms-env job.json; sleep 1", job="${PBS_JOBID%%.*}")
+    PbsJob(tool, ["n1.example", "n1.example", "n2.example"], "41.head.example").run(script)
+    assert exported_nodes(tool) == ["n1", "n2"]
+    record = json.loads((tool.folder / "job.json").read_text())
+    assert [record[f"RMS_{key}"] for key in ("TYPE", "JOB_ID", "JOB_NUM_NODES")] == ["pbs", "41", 2]
 
 
 def test_a_local_job_started_in_halves_has_its_markers_wherever_the_script_goes(tool):
@@ -229,5 +270,5 @@ def test_the_monitor_serves_the_job_files_tags_to_127_0_0_1_alone(tool):
 
 
 def test_the_monitor_listens_beyond_loopback_only_for_a_caller_out_there():
-    assert {listen_address(text) for text in ("127.0.0.1", "127.0.0.0/8, ::1")} == {"127.0.0.1"}
-    assert {listen_address(text) for text in ("127.0.0.1, 0.0.0.0", "10.1.0.0/16")} == {"0.0.0.0"}
+    assert {listen_address(text) for text in ("127.0.0.1", "127.0.0.0/8,::1")} == {"127.0.0.1"}
+    assert {listen_address(text) for text in ("127.0.0.1,0.0.0.0", "10.1.0.0/16")} == {"0.0.0.0"}

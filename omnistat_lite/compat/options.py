@@ -13,7 +13,7 @@ from pathlib import Path
 
 from omnistat_lite.compat import in_their_words
 from omnistat_lite.config import values
-from omnistat_lite.config.load import Warn, load_settings
+from omnistat_lite.config.load import OLD_DATA_VARIABLE, Warn, load_settings
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import UsageError, warn
 from omnistat_lite.process import short_hostname
@@ -59,7 +59,7 @@ def usable_settings(config: str | None, environ: Mapping[str, str], say: Warn) -
     try:
         settings = load_settings(config, environ, default_data=DEFAULT_DATA, warn=warnings.append)
     except UsageError as error:
-        named = environ.get("OMNISTAT_VICTORIA_DATADIR") or environ.get("OMNISTAT_VICSERVER_DATADIR")
+        named = environ.get("OMNISTAT_VICTORIA_DATADIR") or environ.get(OLD_DATA_VARIABLE)
         data = values.path(named or DEFAULT_DATA, environ)
         try:
             settings = load_settings(config, environ, data=data, warn=warnings.append)

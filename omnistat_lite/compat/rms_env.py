@@ -52,9 +52,12 @@ def _record(scheduler: Scheduler, local_id: str | None) -> dict[str, object]:
             int(step) if step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP else -1,
             *([environ["SLURM_JOB_NAME"]] if "SLURM_JOB_NAME" in environ else []),
         ]
+    elif scheduler.name == "flux":
+        job, (task_of, _) = scheduler.describe(), scheduler.task_of() or (None, 0)
+        # From inside a step, `job` has only the step's nodes.
+        nodes = len(job.nodes) if task_of in (None, job.id) else int(scheduler.ask("flux", "getattr", "size"))
+        values = [job.id, job.user, job.partition, str(nodes), int(job.batch), task_of or -1]
     else:
-        job, task = scheduler.describe(), scheduler.task_of()
-        flux = scheduler.name == "flux"
-        nodes = str(len(job.nodes)) if flux else len(job.nodes)
-        values = [job.id, job.user, job.partition, nodes, int(job.batch), task[0] if flux and task else -1]
+        job = scheduler.describe()
+        values = [job.id, job.user, job.partition, len(job.nodes), int(job.batch), -1]
     return {f"RMS_{key}": value for key, value in zip(keys, values)}
