@@ -285,7 +285,7 @@ class Recorded:
     def ask(self, promql):
         """As a dashboard asks, over the whole job."""
         job = self.summary["job"]
-        span = {"start": seconds_of(job["start"]), "end": seconds_of(job["end"]), "step": 0.1}
+        span = {"start": seconds_of(job["start"]), "end": seconds_of(job["end"]), "step": 0.05}
         query = promql.replace("$job", f'jobid="{job["id"]}"')
         with requests.Session() as web:
             web.trust_env = False
@@ -337,6 +337,8 @@ class TestInAJob:
             "0": {30},
             "1": {70},
         }
+        across_steps = f"{use} * on (instance) group_left() rmsjob_info{{$job}}"
+        assert recorded.values_by("card", across_steps) == {"0": {30}, "1": {70}}
         step = 'rmsjob_info{$job,jobstep!="-1"}'
         by_step = f"avg by (jobstep) ({use} * on (instance) group_left(jobid, jobstep) {step})"
         assert recorded.values_by("jobstep", by_step) == {"4": {50}}

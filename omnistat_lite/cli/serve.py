@@ -56,6 +56,10 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
                 arguments.append(("start", str(first_ms / 1000)))
             try:
                 response = client.request(path, data=arguments, stream=True)
+                if not response.ok and "duplicate time series" in response.text:
+                    # When its step changes, the old rmsjob_info lingers beside the new and spoils a join.
+                    lookback = ("max_lookback", f"{round(1200 * max(job.interval_seconds, 0.1))}ms")
+                    response = client.request(path, data=[*arguments, lookback], stream=True)
             except OmnistatError as error:
                 return 502, "text/plain", [str(error).encode()]
             return (

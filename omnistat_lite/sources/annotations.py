@@ -80,7 +80,7 @@ class Annotations(Source):
             if self._inbox and "sent" in record:  # by omnistat-annotate, to its own job's inbox
                 return None
             text, began = record["annotation"], int(float(record.get("timestamp_secs", status.st_mtime)))
-            if text != "" and isinstance(text, (str, int, float)) and began > 0:
+            if text != "" and isinstance(text, (str, int, float)) and 0 < began < 2**33:
                 return metrics.clean_label(text), began
         raise Unavailable(
             f'{path} cannot be read. Write {{"annotation": "solve", "timestamp_secs": 1700000000}}, '
