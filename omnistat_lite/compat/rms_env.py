@@ -53,10 +53,12 @@ def _record(scheduler: Scheduler, local_id: str | None) -> dict[str, object]:
             *([environ["SLURM_JOB_NAME"]] if "SLURM_JOB_NAME" in environ else []),
         ]
     elif scheduler.name == "flux":
-        job, (task_of, _) = scheduler.describe(), scheduler.task_of() or (None, 0)
-        # From inside a step, `job` has only the step's nodes.
-        nodes = len(job.nodes) if task_of in (None, job.id) else int(scheduler.ask("flux", "getattr", "size"))
-        values = [job.id, job.user, job.partition, str(nodes), int(job.batch), task_of or -1]
+        task, _ = scheduler.task_of() or (None, 0)
+        if task != scheduler.job_id():  # seen from inside a step, the job has only that step's nodes
+            outside = {name: value for name, value in scheduler.environ.items() if name != "FLUX_JOB_ID"}
+            scheduler = rms.named("flux", outside)
+        job = scheduler.describe()
+        values = [job.id, job.user, job.partition, str(len(job.nodes)), int(job.batch), task or -1]
     else:
         job = scheduler.describe()
         values = [job.id, job.user, job.partition, len(job.nodes), int(job.batch), -1]
