@@ -44,9 +44,14 @@ def test_cpu_time_and_memory_agree_with_getrusage(tool):
 
 
 def test_a_peak_between_two_samples_is_not_missed(tool):
-    tool("run", "--no-report", "--interval", "1h", "--", "python3", "workload.py", "0", "300", "truth.json")
+    # The kernel's count of a process's peak outlasts exec, so a large caller passes its own on to us.
+    large = "import os, sys; held = b'x' * (400 << 20); os.execvp(sys.argv[1], sys.argv[1:])"
+    run = "omnistat-lite run --no-report --interval 1h -- python3 workload.py 0 300 truth.json"
+    tool.shell(f'python3 -c "{large}" {run}')
     truth = json.loads((tool.folder / "truth.json").read_text())
     assert tool.report()["nodes"][0]["memory_bytes"]["max"] == pytest.approx(truth["peak_bytes"], rel=0.05)
+    (exact,) = json.loads(tool("query", "--format=json", "omnistat_command_max_rss_bytes").stdout)["result"]
+    assert float(exact["value"][1]) == pytest.approx(truth["peak_bytes"], rel=0.01)
 
 
 COUNT_SIGNALS = """

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
+import re
 import resource
 import select
 import signal
@@ -17,6 +19,7 @@ from omnistat_lite.process import (
     ENDING_SIGNALS,
     WARNING_SIGNALS,
     adopt_orphans,
+    read_small,
     read_stat,
     read_strings,
     set_name,
@@ -97,7 +100,6 @@ class Application:
             adopt_orphans()  # so that what it leaves behind is still counted
             witness = _Witness()
         try:
-            own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             child = self._spawn(command)
             status, peak = self._wait(child, witness)
         except OSError as error:
@@ -108,7 +110,7 @@ class Application:
             if witness:
                 witness.dismiss()
         # A child's peak starts from that of the process it was forked from.
-        return Outcome(status, 1024 * peak if peak > 1.1 * own_peak else None)
+        return Outcome(status, 1024 * peak if peak > 1.1 * _own_peak_kib() else None)
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         def restore_signals() -> None:
@@ -183,3 +185,11 @@ def _original_environment() -> dict[bytes, bytes]:
     else:
         entries = read_strings(os.getpid(), "environ") or [b"=".join(pair) for pair in os.environb.items()]
     return dict(entry.partition(b"=")[::2] for entry in entries if b"=" in entry[1:])
+
+
+def _own_peak_kib() -> float:
+    """Not from getrusage, whose figure includes the program that this process was before exec."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"VmHWM:\s*(\d+)", read_small("/proc/self/status")):
+            return int(found[1])
+    return math.inf
