@@ -71,9 +71,8 @@ class TimelineBuilder:
 
     def __init__(self, window: Window, node_count: int, phases: Sequence[Phase] = ()) -> None:
         self.phases = PhaseTally(phases)
-        self._shaded = [
-            (window.elapsed(each.start_ms), window.elapsed(each.end_ms), each.name) for each in phases
-        ]
+        shaded = [(window.elapsed(each.start_ms), window.elapsed(each.end_ms), each.name) for each in phases]
+        self._timeline = Timeline(window.seconds, [], shaded)
         self._window = window
         self._starts, self._ends = window.buckets(MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3)
         self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _ALL}
@@ -93,9 +92,10 @@ class TimelineBuilder:
             self._limits[key].add(limit)
 
     def build(self) -> Timeline:
+        """The columns move into the timeline, so that a large job's are never held twice."""
         widths = (self._ends - self._starts) / 1000
         middles = np.cumsum(widths) - widths / 2
-        timeline = Timeline(self._window.seconds, [], self._shaded)
+        timeline = self._timeline
         for key, columns in self._columns.items():
             if columns:
                 stacked = np.stack(list(columns.values()), axis=-1)
