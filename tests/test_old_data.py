@@ -198,6 +198,17 @@ def test_a_folder_with_both_kinds_of_job_gives_both(database, tool):
     assert summary_of(tool.data, None)["job"]["id"] == own
 
 
+def test_a_flux_job_is_found_by_its_number_behind_a_link(tmp_path):
+    with writing(tmp_path / "db") as client:
+        text = "".join(text for tick in range(3) for text in sample("ƒ211111", "n1", tick, 70))
+        client.import_text(text.replace("slurm", "flux"))
+    (tmp_path / "db/data/small").rename(tmp_path / "moved")
+    (tmp_path / "db/data/small").symlink_to(tmp_path / "moved")
+    assert (
+        summary_of(tmp_path / "db", 58**5)["coverage"]["stored_samples"] == 3
+    )  # Flux counts in base 58, from 1
+
+
 @pytest.mark.full
 def test_every_format_draws_a_job_without_gpus(database, tool):
     done = tool(
@@ -239,3 +250,5 @@ def test_a_newer_victoriametrics_database_names_the_fix(tool):
     assert "Set victoria_binary" in tool("report", "--config", tool.configure(older), status=1).stderr
     summary = tool.report("--config", tool.configure(newer), "--job", 1)
     assert (summary["coverage"]["stored_samples"], summary["figures_of_merit"][0]["count"]) == (120, 2)
+    (tool.data / "data/indexdb").mkdir()  # as from 1.133 on, whose series 1.112 would not see
+    assert "Set victoria_binary" in tool("report", "--config", tool.configure(newer), status=1).stderr

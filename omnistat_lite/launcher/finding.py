@@ -34,7 +34,13 @@ class OldData(contextlib.ExitStack):
         return self._found
 
     def named(self, spellings: set[str]) -> list[Recording]:
-        return [each for each in self.recordings() if each.job.id in spellings]
+        """Omnistat keeps a Flux id as Flux spelled it."""
+        return [
+            each
+            for each in self.recordings()
+            if each.job.id in spellings
+            or (each.job.scheduler == "flux" and rms.spellings(each.job.id) & spellings)
+        ]
 
     def newest(self, after_ms: int = 0) -> list[Recording]:
         """The last job, if it began after that time."""

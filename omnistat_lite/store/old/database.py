@@ -17,6 +17,7 @@ from omnistat_lite.store.server import Server, start_reading
 
 _KEPT = ("data", "indexdb", "metadata")
 _LEFT_OUT = ("tmp", "snapshots")
+_DEPTH = 5  # deeper than any version goes; it ends a loop of links
 _COPY_TRIES = 20
 _MONTHLY_INDEX = "data/indexdb"  # since 1.133. Earlier versions pass it over, and so miss its series
 
@@ -102,7 +103,7 @@ def _listing(data: Path) -> Listing:
             for entry in entries:
                 if entry.is_file():
                     found[folder / entry.name] = entry.stat().st_size, entry.stat().st_mtime_ns
-                elif entry.is_dir(follow_symlinks=False) and entry.name not in _LEFT_OUT:
+                elif entry.is_dir() and entry.name not in _LEFT_OUT and len(folder.parts) < _DEPTH:
                     folders.append(folder / entry.name)
     return found
 

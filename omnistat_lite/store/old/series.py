@@ -17,7 +17,7 @@ from omnistat_lite.store.old.database import numbers
 from omnistat_lite.store.old.jobs import OldRecording, Stay, node_name
 
 _AMD = metrics.GPU["amd"]
-_ANNOTATIONS = "rmsjob_annotations"
+_ANNOTATIONS = metrics.JOB_ANNOTATIONS.name
 _RAS = re.compile(r"rocm_ras_\w+_(correct|uncorrect)able_count")
 _ENERGY_PARTS = {
     metrics.VENDOR[f"{prefix}energy"].name: part
@@ -40,7 +40,10 @@ def copy_job(target: Client, recordings: Sequence[OldRecording], progress: Progr
     size = 0
     for done, (recording, stay) in enumerate(stays, 1):
         job = recording.job
-        shared = {"jobid": job.id, "instance": node_name(stay.instance)}
+        shared = {
+            "jobid": metrics.clean_label(job.id),
+            "instance": metrics.clean_label(node_name(stay.instance)),
+        }
         for labels, times, values in _node_series(recording, stay):
             for first in range(0, len(times), _SAMPLES_PER_LINE):
                 part = slice(first, first + _SAMPLES_PER_LINE)
