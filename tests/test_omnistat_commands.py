@@ -52,7 +52,9 @@ def test_the_documented_sequence_on_two_nodes_and_the_query_afterwards(slurm, to
     )
     assert not tool.processes()
     output = slurm.output(job)
-    assert [output.count(word) for word in ("ssh_key", "victoria_binary", "warning")] == [1, 1, 2], output
+    # The two nodes share one loopback, so they cannot both have Omnistat's port.
+    warnings = [line for line in output.splitlines() if "warning" in line and "port 8001" not in line]
+    assert [len(warnings), output.count("ssh_key"), output.count("victoria_binary")] == [2, 1, 1], output
     assert all(node in PdfReader(tool.folder / "job.pdf").pages[0].extract_text() for node in loads)
     table = pd.read_csv(tool.folder / "csv/omnistat-rocm.gpu.csv", header=[0, 1, 2], index_col=0)
     assert table["rocm_utilization_percentage"].mean().to_dict() == {("node1", "0"): 93, ("node2", "0"): 7}
@@ -67,6 +69,20 @@ def test_the_documented_sequence_on_two_nodes_and_the_query_afterwards(slurm, to
     assert "step 1 (sleep) alone" in done.stdout
     assert (tool.folder / "step/omnistat-rocm.gpu.csv").exists()
     assert not tool.processes()
+
+
+@pytest.mark.root
+def test_a_figure_of_merit_goes_to_omnistats_port_with_no_configuration(tool):
+    (tool.folder / "job.sh").write_text(
+        """set -e
+        ip link set lo up
+        omnistat-usermode --start --localjob 7
+        curl -fsS -X POST localhost:8001/fom -H 'Content-Type: application/json' -d '{"name": "rate", "value": 4.5}'
+        omnistat-usermode --stop
+        """
+    )
+    tool.shell("unshare --net bash job.sh")
+    assert "4.5" in tool("query", "--data", "data_prom", "last_over_time(omnistat_fom[$span])").stdout
 
 
 SEQUENCE = """

@@ -11,7 +11,6 @@ from omnistat_lite.cli.options import settings as read_settings
 from omnistat_lite.compat import options
 from omnistat_lite.errors import OmnistatError
 
-DEFAULT_PORT = 8001
 LOOPBACK = "127.0.0.1"
 
 
@@ -32,7 +31,7 @@ def main(words: list[str]) -> None:
     allowed = settings.allowed_ips or LOOPBACK
     logging.getLogger().setLevel(options.log_level())
     try:
-        listener = server.listen(listen_address(allowed), settings.port or DEFAULT_PORT)
+        listener = server.listen(listen_address(allowed), settings.port or options.DEFAULT_PORT)
     except OmnistatError as error:
         raise OmnistatError(f"{error}. Set another port in the configuration file.") from None
     run_exporter(replace(settings, allowed_ips=allowed), listener, lambda url: print(url, flush=True))

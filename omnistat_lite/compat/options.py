@@ -20,6 +20,7 @@ from omnistat_lite.process import short_hostname
 from omnistat_lite.store.binary import cache_folder, find_binary
 
 DEFAULT_DATA = "data_prom"  # scripts go on to move or pack a folder of this name
+DEFAULT_PORT = 8001  # and post their figures of merit to this port
 
 
 def seconds(text: str) -> float:

@@ -89,7 +89,7 @@ def _start(given: argparse.Namespace, say: Callable[[str], None], verbose: bool)
     scheduler = rms.detect(os.environ, "local" if given.localjob else None)
     script = scheduler.script()
     session, opened = open_session(
-        replace(settings, interval=interval),
+        replace(settings, interval=interval, port=settings.port or options.DEFAULT_PORT),
         scheduler,
         script,
         lasting=True,
