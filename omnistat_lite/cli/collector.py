@@ -27,7 +27,7 @@ def collector(port: int | None, listen: str, interval: str | None, config: str |
     Example:
       omnistat-lite collector --port 8001
     """
-    from omnistat_lite.collector.standalone import run_exporter
+    from omnistat_lite.collector.exporter.standalone import run_exporter
     from omnistat_lite.web import server
 
     settings = options.settings(config, "/", interval)  # it has no data folder

@@ -7,7 +7,7 @@ import operator
 import os
 from collections.abc import Sequence
 
-from omnistat_lite.metrics import GPU, Metric
+from omnistat_lite.metrics import GPU, GpuMetrics, Metric
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.gpu.device import Device, GpuReading, Identity
 from omnistat_lite.sources.gpu.held import how_held
@@ -22,6 +22,28 @@ _AMD_FIGURES_BY_SWITCH = {
 }
 
 
+def plain_figures(metrics: GpuMetrics) -> dict[str, Metric]:
+    """The figures of a reading that are one number each, and their metrics."""
+    return {
+        "utilization_percent": metrics.utilization,
+        "memory_busy_percent": metrics.memory_busy,
+        "memory_used_bytes": metrics.memory_used,
+        "memory_total_bytes": metrics.memory_total,
+        "memory_used_percent": metrics.memory_used_percent,
+        "power_watts": metrics.power,
+        "energy_joules": metrics.energy,
+        "clock_mhz": metrics.clock,
+        "memory_clock_mhz": metrics.memory_clock,
+        "power_cap_watts": metrics.power_cap,
+        "link_read_kibibytes": metrics.link_read,
+        "link_written_kibibytes": metrics.link_written,
+        "compute_units": metrics.compute_units,
+        "occupied_compute_units": metrics.occupied_units,
+        "decoder_percent": metrics.decoder,
+        "encoder_percent": metrics.encoder,
+    }
+
+
 class _Speller:
     """One GPU's series, each spelled once."""
 
@@ -29,24 +51,7 @@ class _Speller:
         self.metrics = metrics = GPU[vendor]
         self._card = card
         self.labelled = functools.lru_cache(1024)(self._labelled)
-        by_field = {
-            "utilization_percent": metrics.utilization,
-            "memory_busy_percent": metrics.memory_busy,
-            "memory_used_bytes": metrics.memory_used,
-            "memory_total_bytes": metrics.memory_total,
-            "memory_used_percent": metrics.memory_used_percent,
-            "power_watts": metrics.power,
-            "energy_joules": metrics.energy,
-            "clock_mhz": metrics.clock,
-            "memory_clock_mhz": metrics.memory_clock,
-            "power_cap_watts": metrics.power_cap,
-            "link_read_kibibytes": metrics.link_read,
-            "link_written_kibibytes": metrics.link_written,
-            "compute_units": metrics.compute_units,
-            "occupied_compute_units": metrics.occupied_units,
-            "decoder_percent": metrics.decoder,
-            "encoder_percent": metrics.encoder,
-        }
+        by_field = plain_figures(metrics)
         self._series = [metric.series(card=card) for metric in by_field.values()]
         self._values_of = operator.attrgetter(*by_field)
 
@@ -147,7 +152,7 @@ class ProcessSource(Source):
         wanted = (metrics.process_memory, metrics.process_utilization, metrics.process_lifetime_utilization)
         reading = {}
         for pid, *figures in self._device.processes():
-            if self._admit(pid):
+            if not self._context.job or self._admit(pid):  # an exporter keeps no history to bound
                 for metric, value in zip(wanted, figures):
                     if value is not None:
                         reading[self._speller.labelled(metric, "pid", pid)] = float(value)
@@ -191,5 +196,5 @@ def sources_for(vendor: str, devices: Sequence[Device], context: Context) -> lis
         CountSource(vendor, len(devices)),
         *(GpuSource(vendor, device, context) for device in devices),
         *(DetailSource(vendor, device, context) for device in devices),
-        *(ProcessSource(vendor, device, context) for device in devices if context.job),
+        *(ProcessSource(vendor, device, context) for device in devices),
     ]
