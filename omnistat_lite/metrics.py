@@ -125,6 +125,16 @@ JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory th
 TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
 TOOL_MEMORY = _metric("omnistat_tool_memory_bytes", "Memory of omnistat-lite itself.")
 
+# A container's GPUs, from a collector that runs on its own
+CONTAINER_MEMORY_USED, CONTAINER_MEMORY_TOTAL, CONTAINER_DUTY_CYCLE = (
+    _metric(f"container_accelerator_{suffix}", f"{text} Labels: id, name, make, model, acc_id.")
+    for suffix, text in (
+        ("memory_used_bytes", "GPU memory of the container's own processes."),
+        ("memory_total_bytes", "Memory of the whole GPU."),
+        ("duty_cycle", "Utilisation of the whole GPU, in per cent."),
+    )
+)
+
 # Events: one sample each, at the time of the event
 UNAVAILABLE = _metric("omnistat_source_unavailable", "Something could not be read. Labels: source, reason.")
 GAP = _metric("omnistat_gap_start", "Samples are missing from here on. Label: reason.")
@@ -171,6 +181,9 @@ class GpuMetrics:
         self.encoder = metric("average_encoder_utilization_percentage", "Use of the video encoders.")
         self.process_memory = metric("process_vram_bytes", "GPU memory of one process. Label: pid.")
         self.process_utilization = metric("process_utilization_percentage", "Its use of the GPU. Label: pid.")
+        self.process_unmeasured = metric(
+            "process_unmeasured", "1 for a process with neither figure, outside a job. Label: pid."
+        )
         self.process_lifetime_utilization = metric(
             "process_lifetime_utilization_percentage", "The same over its life, from accounting. Label: pid."
         )

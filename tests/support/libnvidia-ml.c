@@ -159,8 +159,8 @@ int nvmlDeviceGetFieldValues(device d, int count, struct field *fields) {
 #define MAX_PROCESSES 512
 struct process { unsigned pid, use, lifetime_use, running; int64_t memory, peak; double started; };
 
-static unsigned read_processes(device d, struct process *all, int ended_too) {
-    FILE *file = text(d, "processes") ? fopen(text(d, "processes"), "r") : NULL;
+static unsigned read_list(device d, const char *key, struct process *all, int ended_too) {
+    FILE *file = text(d, key) ? fopen(text(d, key), "r") : NULL;
     unsigned count = 0;
     char line[256];
     while (file && count < MAX_PROCESSES && fgets(line, sizeof line, file)) {
@@ -174,18 +174,29 @@ static unsigned read_processes(device d, struct process *all, int ended_too) {
     return count;
 }
 
+#define read_processes(d, all, ended_too) read_list(d, "processes", all, ended_too)
+
 struct entry { unsigned pid; uint64_t memory; unsigned gpu_instance, compute_instance; };
-int nvmlDeviceGetComputeRunningProcesses_v2(device d, unsigned *count, char *out) {
-    CHECK(WHOLE | SLICE | MEASURES);
+static int list_running(device d, const char *key, unsigned *count, char *out) {
     if (has_fault(d, "process-error"))
         return UNKNOWN;
     struct process all[MAX_PROCESSES];
     unsigned room = *count, stride = sizeof(struct entry) + (has_fault(d, "process-layout") ? 8 : 0);
-    if ((*count = read_processes(d, all, 0)) > room)
+    if ((*count = read_list(d, key, all, 0)) > room)
         return TOO_SMALL;
     for (unsigned i = 0; i < *count; i++)
         *(struct entry *)(out + i * stride) = (struct entry){all[i].pid, all[i].memory, -1, -1};
     return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(device d, unsigned *count, char *out) {
+    CHECK(WHOLE | SLICE | MEASURES);
+    return list_running(d, "processes", count, out);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v2(device d, unsigned *count, char *out) {
+    CHECK(WHOLE | SLICE | MEASURES);
+    return list_running(d, "graphics_processes", count, out);
 }
 
 struct use { unsigned pid; uint64_t time; unsigned compute, memory, encoder, decoder; };
@@ -225,6 +236,10 @@ int nvmlDeviceGetAccountingStats(device d, unsigned pid, struct record *out) {
 
 int nvmlDeviceGetComputeRunningProcesses_v3(device d, unsigned *count, char *out) {
     return nvmlDeviceGetComputeRunningProcesses_v2(d, count, out);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(device d, unsigned *count, char *out) {
+    return nvmlDeviceGetGraphicsRunningProcesses_v2(d, count, out);
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(device d, uint64_t *out)

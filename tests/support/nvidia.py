@@ -60,6 +60,7 @@ class Gpu:
     model: str = "Simulated H100"
     uuid: str = field(default_factory=lambda: f"GPU-{uuid4()}")
     processes: Path | None = None  # a file of `Process` lines, read anew at every call
+    graphics_processes: Path | None = None  # likewise
     accounting: bool = False
     slices: Sequence[Slice] = ()  # any turns MIG on
     unsupported: Sequence[str] = ()  # names of C functions

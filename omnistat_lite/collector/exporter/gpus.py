@@ -10,7 +10,7 @@ from omnistat_lite.sources.base import Reading
 from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Temperature
 from omnistat_lite.sources.gpu.source import plain_figures
 
-_BY_NAME = {
+VENDOR_METRICS = {
     metric.name: (vendor, metric) for vendor, names in metrics.GPU.items() for metric in vars(names).values()
 }
 _PLAIN = {
@@ -46,18 +46,15 @@ def gpus_in(reading: Reading) -> list[GpuView]:
     views: dict[tuple[str, str], GpuView] = {}
     answering = []
     for series, value in reading.items():
-        vendor, metric = _BY_NAME.get(series.partition("{")[0], ("", None))
+        vendor, metric = VENDOR_METRICS.get(series.partition("{")[0], ("", None))
         if metric and "card" in (labels := metrics.split_series(series)[1]):
             key = vendor, labels["card"]
             view = views.get(key) or views.setdefault(key, GpuView(vendor=vendor, card=labels["card"]))
-            try:
-                _fill(view, metric, labels, value)
-            except (KeyError, ValueError):  # an external script's series of the same name
-                continue
+            _fill(view, metric, labels, value)
             if metric == metrics.GPU[vendor].info:
                 answering.append(key)
     # Shorter first, so that card 10 follows card 9.
-    order = sorted(set(answering), key=lambda key: (key[0], len(key[1].partition("/")[0]), key[1]))
+    order = sorted(answering, key=lambda key: (key[0], len(key[1].partition("/")[0]), key[1]))
     return [views[key] for key in order]
 
 
@@ -79,6 +76,8 @@ def _fill(view: GpuView, metric: metrics.Metric, labels: dict[str, str], value: 
         view.ecc_errors[labels["kind"]] = value
     elif metric == names.pcie:
         view.pcie_bytes_per_second[labels["direction"]] = value
+    elif metric == names.process_unmeasured:
+        view.processes.setdefault(int(labels["pid"]), GpuProcess(int(labels["pid"])))
     elif metric in (names.process_memory, names.process_utilization):
         pid = int(labels["pid"])
         process = view.processes.get(pid, GpuProcess(pid))

@@ -68,7 +68,7 @@ def _device(candidate: Candidate[Unit], chosen: list[Candidate[Unit]], context: 
             unit = replace(unit, power="shared" if unit is siblings[0] else "elsewhere")
         else:
             context.note("nvidia", "power and energy are left out for a GPU that MIG lets other jobs share")
-    return NvidiaDevice(unit, candidate.card)
+    return NvidiaDevice(unit, candidate.card, with_graphics=not context.job)
 
 
 def _fill_their_gpu(slices: list[Unit]) -> bool:

@@ -60,10 +60,10 @@ def pci_address(gpu: object) -> str | None:
 
 
 class NvidiaDevice:
-    def __init__(self, unit: Unit, card: str) -> None:
+    def __init__(self, unit: Unit, card: str, with_graphics: bool) -> None:
         self.card = card
         self._unit = unit
-        self._processes = Processes()
+        self._processes = Processes(with_graphics)
         self._activity = Activity()
         self._pcie = _PcieWatch()
 

@@ -16,14 +16,16 @@ _SAMPLE_PERIOD_US = 10**6  # the driver's longest; a shorter look back could fin
 
 
 class Processes:
-    def __init__(self) -> None:
+    def __init__(self, with_graphics: bool) -> None:
+        """`with_graphics` adds the processes that only draw."""
+        self._with_graphics = with_graphics
         self._began_us = self._asked_us = _now_us()
         self._seen_active: set[int] = set()
         self._accounted: set[int] = set()  # running when last seen, so their final records are awaited
         self._settled: set[int] = set()  # ended, and given or passed over
 
     def read(self, handle: object) -> list[GpuProcess]:
-        running = _memory_by_pid(handle)
+        running = _memory_by_pid(handle, self._with_graphics)
         use = self._use_by_pid(handle, set(running))
         found = {pid: GpuProcess(pid, amount, use.get(pid)) for pid, amount in running.items()}
         if ask("AccountingMode", handle) == pynvml.NVML_FEATURE_ENABLED:
@@ -73,11 +75,13 @@ class Processes:
                 self._settled.add(pid)
 
 
-def _memory_by_pid(handle: object) -> dict[int, float | None]:
+def _memory_by_pid(handle: object, with_graphics: bool) -> dict[int, float | None]:
     try:
         listed = call("ComputeRunningProcesses_v3", handle)
     except pynvml.NVMLError as error:
         raise Unavailable(f"NVML cannot list the GPU's processes ({error})") from error
+    if with_graphics:  # one that also computes is in both lists, and counts once
+        listed = [*(ask("GraphicsRunningProcesses_v3", handle) or ()), *listed]
     # Some 535 releases gave an entry another size, which garbles all after the first.
     if not all(0 < entry.pid <= _HIGHEST_PID for entry in listed):
         raise Unavailable("NVML's list of processes is garbled; nvidia-ml-py may not fit the driver")

@@ -156,6 +156,8 @@ class ProcessSource(Source):
                 for metric, value in zip(wanted, figures):
                     if value is not None:
                         reading[self._speller.labelled(metric, "pid", pid)] = float(value)
+            if not self._context.job and figures[:2] == [None, None]:  # it still ties a container to the GPU
+                reading[self._speller.labelled(metrics.process_unmeasured, "pid", pid)] = 1.0
         return reading
 
     def _admit(self, pid: int) -> bool:
