@@ -181,9 +181,8 @@ class GpuMetrics:
         self.encoder = metric("average_encoder_utilization_percentage", "Use of the video encoders.")
         self.process_memory = metric("process_vram_bytes", "GPU memory of one process. Label: pid.")
         self.process_utilization = metric("process_utilization_percentage", "Its use of the GPU. Label: pid.")
-        self.process_unmeasured = metric(
-            "process_unmeasured", "1 for a process with neither figure, outside a job. Label: pid."
-        )
+        # Tells the exporter of a process with neither figure. It is never stored or served.
+        self.process_unmeasured = Metric(f"{prefix}_process_unmeasured", "gauge", "")
         self.process_lifetime_utilization = metric(
             "process_lifetime_utilization_percentage", "The same over its life, from accounting. Label: pid."
         )

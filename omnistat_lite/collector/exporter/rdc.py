@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypedDict
 
 from flask import Flask, abort, request
@@ -48,13 +48,13 @@ class _Api:
         self._models: dict[int, str] = {}  # by index
         self._answering()
 
-    def discover(self) -> dict[int, str]:
+    def discover(self) -> dict[str, str]:
         with self._lock:
             self._answering()
-            return dict(self._models)
+            return {str(index): model for index, model in self._models.items()}
 
     def create(self) -> dict[str, str]:
-        body, present = _posted_object(), sorted(self.discover())
+        body, present = _posted_object(), sorted(map(int, self.discover()))
         fields = _chosen("metrics", body.get("metrics"), str, FIELDS, "field")
         indices = _chosen("gpu_index", body.get("gpu_index", present), int, present, "GPU")
         with self._lock:
@@ -65,7 +65,7 @@ class _Api:
             self._queries[query_id] = _Query(gpu_index=indices, metrics=fields, query_id=query_id)
         return {"query_id": query_id}
 
-    def listing(self) -> object:
+    def listing(self) -> list[_Query] | Mapping[str, object]:
         with self._lock:
             if query_id := request.args.get("query_id"):
                 return self._queries.get(query_id, {})
