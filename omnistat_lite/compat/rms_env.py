@@ -14,6 +14,7 @@ from omnistat_lite.job import jobfile
 from omnistat_lite.rms.base import Scheduler, user_name
 
 _FIRST_SPECIAL_STEP = 4_000_000_000
+_OF_A_TASK = ("FLUX_JOB_ID", "FLUX_KVS_NAMESPACE")
 
 
 def main(words: list[str]) -> None:
@@ -55,7 +56,7 @@ def _record(scheduler: Scheduler, local_id: str | None) -> dict[str, object]:
     elif scheduler.name == "flux":
         task, _ = scheduler.task_of() or (None, 0)
         if task != scheduler.job_id():  # seen from inside a step, the job has only that step's nodes
-            outside = {name: value for name, value in scheduler.environ.items() if name != "FLUX_JOB_ID"}
+            outside = {name: value for name, value in scheduler.environ.items() if name not in _OF_A_TASK}
             scheduler = rms.named("flux", outside)
         job = scheduler.describe()
         values = [job.id, job.user, job.partition, str(len(job.nodes)), int(job.batch), task or -1]

@@ -167,7 +167,8 @@ def broker(folder, rank, *command):
     if rank == "0":
         while not all(os.path.exists(f"{folder}/local-{other}") for other in ranks):
             time.sleep(0.02)
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM_", "FLUX_JOB_", "FLUX_TASK_"))}
+        own = ("SLURM_", "FLUX_JOB_", "FLUX_TASK_", "FLUX_KVS_")
+        env = {k: v for k, v in os.environ.items() if not k.startswith(own)}
         if instance.facts["path"]:
             env["FLUX_ENCLOSING_ID"] = instance.facts["path"].rpartition("/")[2]
         script.append(subprocess.Popen(command, env=env | {"FLUX_URI": uri}, start_new_session=True))
@@ -265,6 +266,7 @@ def submit(instance, verb, words):
                 streams,
                 CUDA_VISIBLE_DEVICES=",".join(map(str, gpus)) or "-1",
                 FLUX_JOB_ID=f58(number),
+                FLUX_KVS_NAMESPACE=f"job-{number}",
                 FLUX_JOB_SIZE=str(sum(counts)),
                 FLUX_JOB_NNODES=str(size),
             )
@@ -337,6 +339,8 @@ def answer(instance, words):
     if words[0] == "getattr":
         return attributes(instance)[words[1]]
     if words == ["kvs", "get", "resource.R"]:
+        if "FLUX_KVS_NAMESPACE" in os.environ:  # a task sees only its own job's keys
+            sys.exit("flux-kvs: resource.R: No such file or directory")
         return resource_set(facts["nodes"], facts["start"], facts["end"])
     if words == ["jobs", "-a", "-c0", "--json"]:
         return json.dumps({"jobs": [job["public"] for job in instance.jobs()]})
