@@ -44,7 +44,9 @@ def data_gap(seen: Evidence) -> Verdict | None:
         if no_gpus.any():
             evidence += f" GPU utilisation is also missing on {few(node_names(seen, no_gpus))}."
     elif no_gpus.any():
-        evidence = "gave no utilisation of some GPUs, for all or part of the time. MIG slices have none."
+        evidence = "gave no utilisation of some GPUs, for all or part of the time."
+        if blind.any():
+            evidence += " MIG slices have none."
     else:
         return None
     logs = "Omnistat's exporter.log" if summary.job.whole_nodes_only else "job.log and 'omnistat-lite doctor'"
