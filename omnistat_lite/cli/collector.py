@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from omnistat_lite.cli import options
-from omnistat_lite.errors import OmnistatError
+from omnistat_lite.errors import OmnistatError, warn
 
 DEFAULT_PORT = 5000
 
@@ -16,23 +16,37 @@ DEFAULT_PORT = 5000
     help=f"0 takes a free one. [default: {DEFAULT_PORT}]",
 )
 @click.option(
-    "--listen", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Whoever reaches it can read."
+    "--listen",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="0.0.0.0 opens it to other hosts.",
 )
 @options.interval
-@options.config
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="A configuration file, or the config.json of AMD's Device Metrics Exporter.",
+)
 def collector(port: int | None, listen: str, interval: str | None, config: str | None) -> None:
-    """Serve this node's latest sample at /metrics, tagged as the job file says.
+    """Serve this node's latest sample at /metrics, tagged as the job files say.
+
+    With OMNISTAT_TOKEN or the setting token_file, every route but /health asks for that bearer token.
 
     \b
     Example:
       omnistat-lite collector --port 8001
     """
+    from omnistat_lite.collector.exporter.amd_config import is_amd_config, read_amd_config
     from omnistat_lite.collector.exporter.standalone import run_exporter
     from omnistat_lite.web import server
 
-    settings = options.settings(config, "/", interval)  # it has no data folder
+    amd = read_amd_config(config, warn) if config and is_amd_config(config) else None
+    settings = options.settings(None if amd else config, "/", interval)  # it has no data folder
+    if port is None:
+        port = (amd.port if amd else None) or settings.port or DEFAULT_PORT
     try:
-        listener = server.listen(listen, settings.port or DEFAULT_PORT if port is None else port)
+        listener = server.listen(listen, port)
     except OmnistatError as error:
         raise OmnistatError(f"{error}. Choose another --port or --listen.") from None
-    run_exporter(settings, listener, lambda url: print(url, flush=True))
+    run_exporter(settings, listener, lambda url: print(url, flush=True), amd)

@@ -13,7 +13,7 @@ from omnistat_lite import metrics
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.journal.block import Block
 
-_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _MAX_BACKLOG_BYTES = 4 << 20
 _MAX_SCRAPE_CHARACTERS = 2 << 20  # more would keep the sampler from the interpreter for too long
 
@@ -57,7 +57,7 @@ def make_app(collector: Collector, backlog: Backlog | None = None) -> Flask:
         # Few jobs ever ask for it, and the others need not load prometheus_client on every node.
         from omnistat_lite.collector.latest import exposition
 
-        return Response(exposition(collector), content_type=_TEXT)
+        return Response(exposition(collector), content_type=TEXT)
 
     def fom() -> tuple[dict[str, str], int]:
         figure = _posted_figure()
@@ -70,6 +70,6 @@ def make_app(collector: Collector, backlog: Backlog | None = None) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.add_url_rule("/metrics", "metrics", latest)
     if backlog:
-        app.add_url_rule("/samples", "samples", lambda: Response(backlog.drain(), content_type=_TEXT))
+        app.add_url_rule("/samples", "samples", lambda: Response(backlog.drain(), content_type=TEXT))
         app.add_url_rule("/fom", "fom", fom, methods=["POST"])
     return app

@@ -28,20 +28,28 @@ SOURCES = (
     ("energy", energy.discover),
     ("external", external.discover),
 )
+CLOCK_SOURCE = "clock"
 VENDOR_START_SECONDS = 5.0
 _ON_TIME = 0.25  # of an interval; a later sample carries its real time
 
 
 class Collector:
     def __init__(
-        self, context: Context, interval: float, clock: Clock, flush_seconds: float | None = None
+        self,
+        context: Context,
+        interval: float,
+        clock: Clock,
+        flush_seconds: float | None = None,
+        *,
+        recorder: Recorder | None = None,
+        tags: type[JobTags] = JobTags,
     ) -> None:
-        self.recorder = Recorder(clock)
+        self.recorder = recorder or Recorder(clock)
         self._clock = clock
         self._interval = interval
         self._interval_ms = round(interval * 1000)
         self._context = context = replace(context, note=self.recorder.note, event=self.recorder.event)
-        self.tags = JobTags(context)
+        self.tags = tags(context)
         self._vendors = [
             VendorProcess(vendor.name, vendor.module, context, interval, self.recorder)
             for vendor in VENDORS
@@ -113,5 +121,5 @@ class Collector:
         self._last_ms = tick.time_ms
         for vendor in self._vendors:
             vendor.sample(tick)
-        self.recorder.record("clock", tick.time_ms, {self._heartbeat: 1})
+        self.recorder.record(CLOCK_SOURCE, tick.time_ms, {self._heartbeat: 1})
         self._sampler.sample(tick)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.metrics_core import Metric
@@ -11,28 +12,43 @@ from omnistat_lite import metrics
 from omnistat_lite.collector.core import Collector
 
 
-class _LatestSample:
-    def __init__(self, collector: Collector) -> None:
-        self._collector = collector
+class Sample(NamedTuple):
+    name: str
+    kind: str
+    help: str
+    labels: dict[str, str]
+    value: float
+
+
+def sample_of(name: str, labels: dict[str, str], value: float) -> Sample:
+    """Of a metric in the catalogue, or else of the external script."""
+    _, kind, text = metrics.CATALOGUE.get(name, (name, "unknown", "From the external script."))
+    return Sample(name, kind, text, {key: label for key, label in labels.items() if label}, value)
+
+
+class _Families:
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._samples = samples
 
     def collect(self) -> Iterator[Metric]:
-        shared = {
-            key: metrics.clean_label(value) for key, value in self._collector.tags.labels().items() if value
-        }
         families: dict[str, Metric] = {}
-        for series, value in self._collector.recorder.latest().items():
-            name, labels = metrics.split_series(series)
+        for name, kind, text, labels, value in self._samples:
             if name not in families:
-                _, kind, text = metrics.CATALOGUE.get(name, (name, "unknown", "From the external script."))
                 families[name] = Metric(
                     name.removesuffix("_total") if kind == "counter" else name, text, kind
                 )
-            families[name].add_sample(name, {**labels, **shared}, value)
+            families[name].add_sample(name, {key: metrics.clean_label(labels[key]) for key in labels}, value)
         return iter(families.values())
+
+
+def as_text(samples: Iterable[Sample]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Families(samples))
+    return generate_latest(registry)
 
 
 def exposition(collector: Collector) -> bytes:
     collector.collect()
-    registry = CollectorRegistry()
-    registry.register(_LatestSample(collector))
-    return generate_latest(registry)
+    shared = collector.tags.labels()
+    latest = ((*metrics.split_series(series), value) for series, value in collector.recorder.latest().items())
+    return as_text(sample_of(name, labels | shared, value) for name, labels, value in latest)

@@ -53,7 +53,7 @@ def read_entries(file: str) -> list[Entry]:
     entries: list[Entry] = []
     section = None
     key_indent = None  # of the key that a further line would continue
-    for number, raw in enumerate(re.split(r"\r\n|\r|\n", _read_text(file)), start=1):
+    for number, raw in enumerate(re.split(r"\r\n|\r|\n", read_text(file)), start=1):
         line = raw.strip()
         if not line or line[0] in "#;":
             continue
@@ -91,7 +91,7 @@ def _bare(text: str) -> str:
     return inside
 
 
-def _read_text(file: str) -> str:
+def read_text(file: str) -> str:
     try:
         # A pipe that nobody writes to would block an ordinary open for ever.
         with open(file, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:

@@ -53,6 +53,7 @@ class Settings(Thresholds):
 
     port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
     allowed_ips: str | None = _key(COLLECTORS, values.networks, None)  # joined by commas. None: no filter
+    token_file: str | None = _key(COLLECTORS, values.path, None)
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
     enable_nvml: bool = _key(COLLECTORS, values.switch, True)
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
@@ -74,6 +75,7 @@ class Settings(Thresholds):
     currency: str | None = _key(ENERGY, values.text, None)
     job_detection_mode: str = _key(RMS, values.detection_mode, "file-based")
     job_detection_file: str | None = _key(RMS, values.path, None)
+    job_detection_folder: str = _key(RMS, values.path, "/run/omnistat-lite/jobs")
     step_detection_file: str = _key(RMS, values.path, "/tmp/omni_rmsjobinfo_step")
     host_skip: str | None = _key(RMS, values.pattern, None)
     enable_annotations: bool = _key(RMS, values.switch, True)

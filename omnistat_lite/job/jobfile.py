@@ -46,6 +46,11 @@ _KEYS = (
 
 
 def read_job_file(path: str) -> Tags | None:
+    found = read_job_and_gpus(path)
+    return found[0] if found else None
+
+
+def read_job_and_gpus(path: str) -> tuple[Tags, tuple[str, ...] | None] | None:
     """None if there is no file. It lies in a shared folder, so only our own or root's is believed."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -68,7 +73,7 @@ def read_job_file(path: str) -> Tags | None:
         os.close(descriptor)
 
 
-def _parse(data: bytes, path: str) -> Tags:
+def _parse(data: bytes, path: str) -> tuple[Tags, tuple[str, ...] | None]:
     fix = 'Write one JSON object, such as {"RMS_JOB_ID": "17", "RMS_JOB_USER": "me"}.'
     try:
         try:
@@ -81,7 +86,11 @@ def _parse(data: bytes, path: str) -> Tags:
     tags = Tags(*(_text(values.get(key)) for key in _KEYS))
     if not tags.jobid:
         raise OmnistatError(f"{path} has no RMS_JOB_ID. {fix}")
-    return tags
+    gpus = values.get("RMS_JOB_GPUS")
+    if gpus is None:
+        return tags, None
+    names = map(_text, gpus if isinstance(gpus, list) else _text(gpus).split(","))
+    return tags, tuple(filter(None, names))
 
 
 def _text(value: object) -> str:

@@ -80,6 +80,8 @@ class External(Source):
         if len(lines) > MAX_LINES:
             self._tell(f"skipped all but the first {MAX_LINES} lines")
         reading: Reading = {}
+        if not self._context.job:  # an exporter keeps no history, so series may come and go
+            self._admitted.clear()
         for line in lines[:MAX_LINES]:
             try:
                 series, value = _sample(line)

@@ -32,6 +32,17 @@ def admit_only_owner(app: Flask, port: int, token_sha256: str | None = None) -> 
         return None
 
 
+def require_token(app: Flask, token: str, open_path: str) -> None:
+    @app.before_request
+    def check() -> tuple[dict[str, str], int, dict[str, str]] | None:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        right = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+        if right or request.path == open_path:
+            return None
+        error = "Access denied: send the collector's token, as Authorization: Bearer TOKEN"
+        return {"error": error}, 401, {"WWW-Authenticate": "Bearer"}
+
+
 def admit_only_addresses(app: Flask, allowed_ips: str) -> None:
     words = allowed_ips.replace(",", " ").split()
     if "0.0.0.0" in words:

@@ -8,31 +8,76 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
-from omnistat_lite.collector.app import make_app
-from omnistat_lite.collector.core import Collector
+from flask import Flask, Response
+
+from omnistat_lite.collector.app import TEXT
+from omnistat_lite.collector.core import CLOCK_SOURCE, Collector
+from omnistat_lite.collector.exporter.amd_names import AmdNames
+from omnistat_lite.collector.exporter.fresh import FreshRecorder
+from omnistat_lite.collector.exporter.guard import HEALTH_PATH, TOKEN_VARIABLE, guard, read_token
+from omnistat_lite.collector.exporter.jobs import NodeJobs
+from omnistat_lite.collector.exporter.page import node_samples
+from omnistat_lite.collector.latest import as_text
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.process import Clock, short_hostname
+from omnistat_lite.process import short_hostname
 from omnistat_lite.sources.base import Context
-from omnistat_lite.web import access, server
+from omnistat_lite.web import server
+
+DEFAULT_INTERVAL = 1.0
 
 
-def run_exporter(settings: Settings, listener: socket.socket, announce: Callable[[str], None]) -> None:
-    """Serves /metrics to whoever can reach it and `allowed_ips` admits, until SIGTERM or SIGINT."""
+class Exporter:
+    def __init__(self, context: Context, amd: AmdNames | None = None) -> None:
+        interval = context.settings.interval or DEFAULT_INTERVAL
+        self._amd = amd
+        self._recorder = FreshRecorder(context.clock, interval, context.settings.timeout_secs)
+        self._context = replace(context, note=self._recorder.note)
+        self.collector = Collector(context, interval, context.clock, recorder=self._recorder, tags=NodeJobs)
+
+    def app(self) -> Flask:
+        app = Flask(__name__, static_folder=None)
+        app.get("/metrics")(self._metrics)
+        app.get(HEALTH_PATH)(self._health)
+        return app
+
+    def sample(self) -> None:
+        self.collector.sample_if_due("busy")
+        self._recorder.take()  # nothing keeps the history
+
+    def _metrics(self) -> Response:
+        self.collector.collect()
+        reading, jobs = self._recorder.latest(), self.collector.tags
+        assert isinstance(jobs, NodeJobs)
+        tenants = jobs.tenants if self._recorder.is_current(jobs.name) else ()
+        samples = node_samples(reading, self._context.node, tenants, self._amd)
+        return Response(as_text(samples), content_type=TEXT)
+
+    def _health(self) -> tuple[dict[str, str], int]:
+        alive = self._recorder.is_current(CLOCK_SOURCE)
+        return ({"status": "ok"}, 200) if alive else ({"status": "stalled"}, 503)
+
+
+def run_exporter(
+    settings: Settings,
+    listener: socket.socket,
+    announce: Callable[[str], None],
+    amd: AmdNames | None = None,
+) -> None:
+    """Serves whoever can reach it and `guard` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
+    token = read_token(settings, os.environ)
     stopped = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
-    context = Context(settings, short_hostname(), environ=dict(os.environ))
-    collector = Collector(context, settings.interval or 1.0, Clock())
+    environ = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}  # for children
+    exporter = Exporter(Context(settings, short_hostname(), environ=environ), amd)
+    collector = exporter.collector
     collector.start()
-    app = make_app(collector)
-    if settings.allowed_ips:
-        access.admit_only_addresses(app, settings.allowed_ips)
-    server.serve_in_background(app, listener)
+    server.serve_in_background(guard(exporter.app(), settings, token), listener)
     announce(f"http://{server.authority(listener)}/metrics")
     while not stopped.wait(collector.seconds_to_tick()):
-        collector.sample_if_due("busy")
-        collector.recorder.take()
+        exporter.sample()
     collector.stop("busy")
     collector.close()
