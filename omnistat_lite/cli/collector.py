@@ -16,6 +16,12 @@ DEFAULT_PORT = 5000
     help=f"0 takes a free one. [default: {DEFAULT_PORT}]",
 )
 @click.option(
+    "--rdc-port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="Serve RDC's REST API there too; 50052 by convention.",
+)
+@click.option(
     "--listen",
     metavar="ADDRESS",
     default="127.0.0.1",
@@ -28,9 +34,12 @@ DEFAULT_PORT = 5000
     metavar="FILE",
     help="A configuration file, or the config.json of AMD's Device Metrics Exporter.",
 )
-def collector(port: int | None, listen: str, interval: str | None, config: str | None) -> None:
+def collector(
+    port: int | None, rdc_port: int | None, listen: str, interval: str | None, config: str | None
+) -> None:
     """Serve this node's latest sample at /metrics, tagged as the job files say.
 
+    /containers gives each container's GPUs.
     With OMNISTAT_TOKEN or the setting token_file, every route but /health asks for that bearer token.
 
     \b
@@ -49,4 +58,8 @@ def collector(port: int | None, listen: str, interval: str | None, config: str |
         listener = server.listen(listen, port)
     except OmnistatError as error:
         raise OmnistatError(f"{error}. Choose another --port or --listen.") from None
-    run_exporter(settings, listener, lambda url: print(url, flush=True), amd)
+    try:
+        rdc_listener = None if rdc_port is None else server.listen(listen, rdc_port)
+    except OmnistatError as error:
+        raise OmnistatError(f"{error}. Choose another --rdc-port.") from None
+    run_exporter(settings, listener, lambda url: print(url, flush=True), amd, rdc_listener)

@@ -54,6 +54,7 @@ class Settings(Thresholds):
     port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
     allowed_ips: str | None = _key(COLLECTORS, values.networks, None)  # joined by commas. None: no filter
     token_file: str | None = _key(COLLECTORS, values.path, None)
+    rdc_raw_units: bool = _key(COLLECTORS, values.switch, False)
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
     enable_nvml: bool = _key(COLLECTORS, values.switch, True)
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)

@@ -87,13 +87,16 @@ class AmdNames:
     custom_labels: dict[str, str] = field(default_factory=dict)
     selector: tuple[range, ...] = ()  # none: every GPU
 
+    def selects(self, gpu: GpuView) -> bool:
+        return not self.selector or any(int(gpu.card.partition("/")[0]) in span for span in self.selector)
+
     def of_node(self, node: str, count: int) -> Iterator[Sample]:
         if "gpu_nodes_total" in self.fields:
             labels = {"hostname": node, **self.custom_labels}
             yield Sample(f"{self.prefix}gpu_nodes_total", "gauge", "GPUs on the node.", labels, count)
 
     def of_gpu(self, node: str, gpu: GpuView, job: Tags | None) -> Iterator[Sample]:
-        if self.selector and not any(int(gpu.card.partition("/")[0]) in span for span in self.selector):
+        if not self.selects(gpu):
             return
         labels = self._labels(node, gpu, job)
         for name, (text, figure) in _FIGURES.items():

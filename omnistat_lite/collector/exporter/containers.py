@@ -10,7 +10,8 @@ from typing import NamedTuple
 from omnistat_lite import metrics
 from omnistat_lite.collector.exporter.containers_cgroup import Container, container_of, outside_host_pids
 from omnistat_lite.collector.exporter.gpus import GpuView
-from omnistat_lite.sources.base import Context, Reading
+from omnistat_lite.collector.latest import Sample, sample_of
+from omnistat_lite.sources.base import Context
 
 
 class _Use(NamedTuple):
@@ -19,10 +20,10 @@ class _Use(NamedTuple):
     memory_bytes: float | None  # the container's own
 
 
-def container_series(gpus: list[GpuView], context: Context) -> Reading:
-    reading = {}
+def container_samples(gpus: list[GpuView], context: Context) -> Iterator[Sample]:
     for container, gpu, memory_bytes in _uses(gpus, context):
         labels = {
+            "instance": context.node,
             "id": container.cgroup,
             "name": container.id,
             "make": gpu.vendor,
@@ -35,8 +36,7 @@ def container_series(gpus: list[GpuView], context: Context) -> Reading:
             (metrics.CONTAINER_DUTY_CYCLE, gpu.utilization_percent),
         ):
             if value is not None:
-                reading[metric.series(**labels)] = value
-    return reading
+                yield sample_of(metric.name, labels, value)
 
 
 def containers_json(gpus: list[GpuView], context: Context) -> dict[str, list[dict[str, object]]]:

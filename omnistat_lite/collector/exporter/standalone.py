@@ -15,10 +15,13 @@ from flask import Flask, Response
 from omnistat_lite.collector.app import TEXT
 from omnistat_lite.collector.core import CLOCK_SOURCE, Collector
 from omnistat_lite.collector.exporter.amd_names import AmdNames
+from omnistat_lite.collector.exporter.containers import container_samples, containers_json
 from omnistat_lite.collector.exporter.fresh import FreshRecorder
+from omnistat_lite.collector.exporter.gpus import gpus_in, latest_gpus
 from omnistat_lite.collector.exporter.guard import HEALTH_PATH, TOKEN_VARIABLE, guard, read_token
 from omnistat_lite.collector.exporter.jobs import NodeJobs
 from omnistat_lite.collector.exporter.page import node_samples
+from omnistat_lite.collector.exporter.rdc import make_rdc_app
 from omnistat_lite.collector.latest import as_text
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.process import short_hostname
@@ -39,6 +42,7 @@ class Exporter:
     def app(self) -> Flask:
         app = Flask(__name__, static_folder=None)
         app.get("/metrics")(self._metrics)
+        app.get("/containers")(lambda: containers_json(latest_gpus(self.collector), self._context))
         app.get(HEALTH_PATH)(self._health)
         return app
 
@@ -52,7 +56,8 @@ class Exporter:
         assert isinstance(jobs, NodeJobs)
         tenants = jobs.tenants if self._recorder.is_current(jobs.name) else ()
         samples = node_samples(reading, self._context.node, tenants, self._amd)
-        return Response(as_text(samples), content_type=TEXT)
+        gpus = [gpu for gpu in gpus_in(reading) if not self._amd or self._amd.selects(gpu)]
+        return Response(as_text([*samples, *container_samples(gpus, self._context)]), content_type=TEXT)
 
     def _health(self) -> tuple[dict[str, str], int]:
         alive = self._recorder.is_current(CLOCK_SOURCE)
@@ -64,6 +69,7 @@ def run_exporter(
     listener: socket.socket,
     announce: Callable[[str], None],
     amd: AmdNames | None = None,
+    rdc_listener: socket.socket | None = None,
 ) -> None:
     """Serves whoever can reach it and `guard` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
@@ -77,6 +83,10 @@ def run_exporter(
     collector.start()
     server.serve_in_background(guard(exporter.app(), settings, token), listener)
     announce(f"http://{server.authority(listener)}/metrics")
+    if rdc_listener:
+        rdc = make_rdc_app(lambda: latest_gpus(collector), settings.rdc_raw_units)
+        server.serve_in_background(guard(rdc, settings, token), rdc_listener)
+        announce(f"http://{server.authority(rdc_listener)}/rdc/discovery")
     while not stopped.wait(collector.seconds_to_tick()):
         exporter.sample()
     collector.stop("busy")
