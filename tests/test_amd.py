@@ -97,7 +97,8 @@ def test_each_generation_gives_every_figure(probe, folder, unsupported):
     readings, notes = probe(
         simulate_amd(folder, gpus), "result = {name: read(name) for name in sources}, notes"
     )
-    assert list(readings) == ["amd:count", "amd:0", "amd:1", "amd:0:details", "amd:1:details"]
+    per_gpu = [f"amd:{card}{part}" for part in ("", ":details", ":processes") for card in range(2)]
+    assert list(readings) == ["amd:count", *per_gpu]
     assert readings["amd:count"] == {"rocm_num_gpus": 2}
     for card, gpu in enumerate(gpus):
         assert_reads(readings[f"amd:{card}"], gpu, card, card)
