@@ -10,6 +10,7 @@ from support.waiting import wait_for
 
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.errors import UsageError
+from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.process import read_stat
 from omnistat_lite.sources import external
 from omnistat_lite.sources.base import Context, Unavailable
@@ -34,7 +35,8 @@ def source_of(body, line="./probe", more=""):
     Path("probe").chmod(0o755)
     notes = []
     settings = load(f"{SECTION}script = {line}\n{more}")
-    context = Context(settings, environ=os.environ, note=lambda _, reason: notes.append(reason))
+    job = Job("17", "me", "local", {"localhost": Allocation()})
+    context = Context(settings, job=job, environ=os.environ, note=lambda _, reason: notes.append(reason))
     (source,) = external.discover(context)
     return source, notes
 
