@@ -7,6 +7,7 @@ import pwd
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from support.cluster import Cluster, Jobs, free_ports
@@ -261,6 +262,20 @@ def test_memory_stays_flat_as_jobs_and_processes_come_and_go(by_hand, tmp_path):
         assert held_after(range(1050, 1350)) - before < 300 * 30  # less than one short string a job
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.full
+def test_scrapes_leave_no_garbage_to_pile_up(tool):
+    with exporting(tool, "--config", configure(tool)) as scraper:
+        status = Path(f"/proc/{scraper.process.pid}/status")
+
+        def kibibytes_after(scrapes):
+            for _ in range(scrapes):
+                scraper.get("/metrics")
+            return int(status.read_text().partition("VmRSS:")[2].split()[0])
+
+        before = kibibytes_after(200)
+        assert kibibytes_after(5000) - before < 2048
 
 
 def test_a_scripts_series_may_come_and_go_without_end():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -29,6 +30,7 @@ from omnistat_lite.sources.base import Context
 from omnistat_lite.web import server
 
 DEFAULT_INTERVAL = 1.0
+_YOUNG_OBJECTS = 700  # as Python has it. The commands put off collecting garbage, which suits only short runs
 
 
 class Exporter:
@@ -81,6 +83,8 @@ def run_exporter(
     exporter = Exporter(Context(settings, short_hostname(), environ=environ), amd)
     collector = exporter.collector
     collector.start()
+    gc.freeze()  # what has been loaded stays, and need not be searched again
+    gc.set_threshold(_YOUNG_OBJECTS)
     server.serve_in_background(guard(exporter.app(), settings, token), listener)
     announce(f"http://{server.authority(listener)}/metrics")
     if rdc_listener:
