@@ -14,6 +14,7 @@ from omnistat_lite.errors import OmnistatError
 FORMAT = 1
 MAGIC = b"\x89OLJ"
 MAX_PAYLOAD_BYTES = 16 << 20  # packed or unpacked
+UNINDEXED = "#"  # begins the series of a table that only the journal keeps
 HEADER = struct.Struct("<4sIBQqI")  # magic, CRC-32 of all that follows, format, writer, stamp, length
 _CHECKED_FROM = 8
 # What decoding raises for a block whose checksum holds, but that no release wrote
@@ -27,6 +28,10 @@ class Table:
     series: tuple[str, ...]
     times: list[int] = field(default_factory=list)
     values: list[float] = field(default_factory=list)  # row after row
+
+    @property
+    def indexed(self) -> bool:
+        return not (self.series and self.series[0].startswith(UNINDEXED))
 
 
 class Block(NamedTuple):
@@ -87,6 +92,8 @@ class Block(NamedTuple):
         shared = metrics.label_text(labels)
         lines = []
         for table in tables:
+            if not table.indexed:
+                continue
             width = len(table.series)
             for column, series in enumerate(table.series):
                 name = f"{series[:-1]},{shared}}}" if series.endswith("}") else f"{series}{{{shared}}}"

@@ -49,7 +49,7 @@ class Tail:
     def _take(self, block: Block) -> None:
         labels, tables = block.unpack()
         known = self.nodes.setdefault(labels["instance"], {})
-        for table in tables:
+        for table in (each for each in tables if each.indexed):
             time_ms = table.times[-1]
             for series, value in zip(table.series, table.values[-len(table.series) :]):
                 before = known.get(series)
