@@ -57,6 +57,8 @@ class Settings(Thresholds):
     rdc_raw_units: bool = _key(COLLECTORS, values.switch, False)
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
     enable_nvml: bool = _key(COLLECTORS, values.switch, True)
+    enable_gpm: bool = _key(COLLECTORS, values.switch, True)
+    enable_kernel_trace: bool = _key(COLLECTORS, values.switch, False)
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
     enable_network: bool = _key(COLLECTORS, values.switch, True)
     enable_rms: bool = _key(COLLECTORS, values.switch, True)
