@@ -195,6 +195,84 @@ def test_pcie_traffic_and_on_hopper_occupancy_come_with_the_second_reading(probe
         assert figures(result["1:details"]) == DETAILS | pcie | {"num_compute_units": 108}
 
 
+# Hardware counters
+
+COUNTERS = {
+    "SM_UTIL": 25,
+    "SM_OCCUPANCY": 15,
+    "ANY_TENSOR_UTIL": 9,
+    "FP64_UTIL": 1,
+    "FP32_UTIL": 6,
+    "FP16_UTIL": 3,
+    "DRAM_BW_UTIL": 18,
+}
+TWICE = """
+import ctypes
+def tally(name):
+    return ctypes.c_int.in_dll(ctypes.CDLL("libnvidia-ml.so.1"), name).value
+def later():
+    time.sleep(0.2)
+    return {**everything(), "held": tally("samples_held"), "taken": tally("samples_taken")}
+result = [later(), later()]
+"""
+
+
+def counters(result, card):
+    start, end = f'omnistat_hardware_counter{{card="{card}",name="', '",source="gpm"}'
+    return {
+        series.removeprefix(start).removesuffix(end): pytest.approx(value, rel=0.1)
+        for series, value in result[f"{card}:details"].items()
+        if "hardware_counter" in series
+    }
+
+
+def test_counters_are_given_where_gpm_gives_them_and_a_refusal_is_told(probe):
+    gpus = [
+        Gpu(),
+        Gpu(tensor=None, fp64=constant(0), fp16=constant(250)),
+        Gpu(hopper=False),
+        Gpu(faults=[Fault("no-value")]),
+        Gpu(unsupported=["nvmlGpmSampleGet"]),
+    ]
+    first, second = probe(gpus, TWICE)
+    assert [counters(first, card) for card in range(5)] == [{}] * 5
+    partly = without(COUNTERS, "ANY_TENSOR_UTIL", "FP16_UTIL") | {"FP64_UTIL": 0}
+    assert [counters(second, card) for card in range(5)] == [COUNTERS, partly, {}, {}, {}]
+    (reason,) = {note for note in second["notes"] if "counters" in note}
+    assert "Not Supported" in reason
+    assert (first["held"], second["held"]) == (3, 3)
+
+
+def test_a_counter_is_the_mean_since_the_last_sample(probe):
+    _, last = probe([Gpu(warps=square(0, 80, 0.01, duty=0.25))], TWICE)
+    assert counters(last, 0)["SM_OCCUPANCY"] == 20
+
+
+def test_each_mig_slice_has_its_own_counters_unless_it_shares_them(probe):
+    slices = [Slice(2, busy_multiprocessors=constant(level)) for level in (70, 10)] + [Slice(2, split=True)]
+    _, second = probe([Gpu(slices=slices)], TWICE)
+    assert [counters(second, f"0/{place}") for place in range(3)] == [{"SM_UTIL": 70}, {"SM_UTIL": 10}, {}]
+    assert any("part of its GPU instance" in note for note in second["notes"])
+
+
+def test_counters_return_after_a_fault_and_span_no_time_before_it(probe, tmp_path):
+    steps = (
+        "(root / 'bad').touch(); result += [later()]; (root / 'bad').unlink(); result += [later(), later()]"
+    )
+    results = probe([Gpu(faults=[Fault("error", while_exists=tmp_path / "bad")])], TWICE + steps)
+    assert [counters(result, 0) for result in results] == [{}, COUNTERS, {}, {}, COUNTERS]
+    assert [result["held"] for result in results] == [1, 1, 0, 1, 1]
+
+
+def test_with_gpm_off_no_sample_is_taken(probe):
+    off = """
+context.settings = type(context.settings)(enable_gpm=False)
+sources = {source.name.removeprefix("nvidia:"): source for source in nvidia.discover(context)}
+"""
+    _, second = probe([Gpu()], off + TWICE)
+    assert (second["taken"], counters(second, 0)) == (0, {})
+
+
 # Faults
 
 

@@ -42,6 +42,8 @@ def test_means_peaks_and_joules_of_the_gpus_named_by_index(tool):
             assert cards[card][name]["max"] == pytest.approx(load.peak(*window), rel=0.01), name
         assert cards[card]["energy_joules"] == pytest.approx(gpu.joules(*window), rel=0.01)
     assert [cards[card]["energy_estimated"] for card in "13"] == [False, True]
+    stored = tool.query('avg_over_time(omnistat_hardware_counter{source="gpm",name="SM_UTIL"}[$span])')
+    assert {each["metric"]["card"]: round(float(each["value"][1])) for each in stored} == {"1": 25, "3": 25}
     assert not [each for each in summary["unavailable"] if each["source"].startswith("nvidia")]
 
 

@@ -100,7 +100,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(device d, unsigned index, device *out) {
 struct attributes { unsigned multiprocessors, engines[5], gpu_slices, compute_slices; uint64_t mebibytes; };
 int nvmlDeviceGetAttributes_v2(device d, struct attributes *out) {
     unsigned size = number(d, "sevenths"), each = number(GPU_OF(d), "multiprocessors") / 7;
-    ANSWER(SLICE, ((struct attributes){size * each, {0}, size, size, number(d, "memory_total") >> 20}))
+    ANSWER(SLICE, ((struct attributes){size * each, {0}, size + number(d, "split"), size, number(d, "memory_total") >> 20}))
 }
 
 /* Measurements */
@@ -265,23 +265,52 @@ int nvmlDeviceGetMemoryInfo_v2(device d, struct memory_v2 *out) {
 
 /* GPM */
 
-struct sample { long double time, busy; };
+/* By NVML's metric id */
+#define IDS 14
+static const char *const counters[IDS] = {[2] = "busy_multiprocessors", [3] = "warps", [5] = "tensor",
+                                          [10] = "bandwidth", [11] = "fp64", [12] = "fp32", [13] = "fp16"};
+int samples_held, samples_taken; /* for tests to look at */
+
+struct sample { device owner; long double time, totals[IDS]; };
 struct support { unsigned version, supported; };
 struct metric { unsigned id, status; double value; char *names[3]; };
 struct query { unsigned version, count; struct sample *older, *newer; struct metric metrics[]; };
 
 int nvmlGpmQueryDeviceSupport(device d, struct support *out) ANSWER(GPU, ((struct support){1, number(d, "hopper")}))
-int nvmlGpmSampleAlloc(struct sample **out) { return (*out = calloc(1, sizeof **out)) ? OK : UNKNOWN; }
-int nvmlGpmSampleGet(device d, struct sample *out)
-    ANSWER(WHOLE | MEASURES, ((struct sample){now(), has_fault(d, "no-value") ? NAN : total(d, "busy_multiprocessors")}))
+int nvmlGpmSampleAlloc(struct sample **out) { return samples_held++, (*out = calloc(1, sizeof **out)) ? OK : UNKNOWN; }
+int nvmlGpmSampleFree(struct sample *sample) { return samples_held--, sample->time = 0, free(sample), OK; }
+
+static int take_sample(device d, struct sample *out) {
+    *out = (struct sample){d, now()};
+    for (int id = 0; id < IDS; id++)
+        if (counters[id] && text(d, counters[id]))
+            out->totals[id] = has_fault(d, "no-value") ? NAN : total(d, counters[id]);
+    samples_taken++;
+    return number(GPU_OF(d), "hopper") ? OK : UNSUPPORTED;
+}
+
+int nvmlGpmSampleGet(device d, struct sample *out) {
+    CHECK(WHOLE | MEASURES);
+    return take_sample(d, out);
+}
+
+/* An instance's id is not its slice's place. */
+int nvmlDeviceGetGpuInstanceId(device d, unsigned *out) ANSWER(SLICE, 20 - d % 100)
+
+int nvmlGpmMigSampleGet(device d, unsigned instance, struct sample *out) {
+    CHECK(PARENT | MEASURES);
+    return instance < 20 && text(d + 20 - instance, "uuid") ? take_sample(d + 20 - instance, out) : INVALID;
+}
 
 int nvmlGpmMetricsGet(struct query *q) {
     long double seconds = q->newer->time - q->older->time;
+    if (q->version != 1 || !q->older->time || seconds <= 0.1 || q->older->owner != q->newer->owner)
+        return INVALID;
     for (struct metric *m = q->metrics; m < q->metrics + q->count; m++) {
-        m->status = m->id == 2 ? OK : UNSUPPORTED;
-        m->value = (q->newer->busy - q->older->busy) / seconds;
+        m->status = m->id < IDS && counters[m->id] && text(q->newer->owner, counters[m->id]) ? OK : UNSUPPORTED;
+        m->value = m->status ? 0 : (q->newer->totals[m->id] - q->older->totals[m->id]) / seconds;
     }
-    return q->version == 1 && q->older->time && seconds > 0 ? OK : INVALID;
+    return OK;
 }
 
 #endif

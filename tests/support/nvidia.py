@@ -23,6 +23,8 @@ class Slice:
     memory_total: int = 40 * GIB
     uuid: str = field(default_factory=lambda: f"MIG-{uuid4()}")
     hidden: bool = False  # as by a cgroup
+    split: bool = False  # another compute instance shares its GPU instance
+    busy_multiprocessors: Load = field(default=constant(25))  # per cent
     processes: Path | None = None
 
 
@@ -47,7 +49,13 @@ class Gpu:
     clock_events: Load = field(default=constant(0))  # NVML's bits
     decoder: Load = field(default=constant(12))  # per cent
     encoder: Load = field(default=constant(7))
-    busy_multiprocessors: Load = field(default=constant(25))  # per cent
+    busy_multiprocessors: Load = field(default=constant(25))  # per cent; this and the next six are GPM's
+    warps: Load | None = field(default=constant(15))  # None: that metric has an error status
+    tensor: Load | None = field(default=constant(9))
+    fp64: Load | None = field(default=constant(1))
+    fp32: Load | None = field(default=constant(6))
+    fp16: Load | None = field(default=constant(3))
+    bandwidth: Load | None = field(default=constant(18))
     pcie_rx: Load = field(default=constant(3000))  # KiB a second
     pcie_tx: Load = field(default=constant(1000))
     nvlink_rx: Load = field(default=constant(50000))

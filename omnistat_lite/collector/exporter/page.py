@@ -12,6 +12,12 @@ from omnistat_lite.collector.latest import Sample, sample_of
 from omnistat_lite.sources.base import Reading
 
 
+def _vendor_of(name: str, labels: dict[str, str]) -> str | None:
+    if name == metrics.HARDWARE_COUNTER.name and labels.get("source") == "gpm":
+        return "nvidia"
+    return VENDOR_METRICS[name][0] if name in VENDOR_METRICS else None
+
+
 def node_samples(
     reading: Reading, node: str, tenants: Sequence[Tenant], amd: AmdNames | None
 ) -> Iterator[Sample]:
@@ -25,12 +31,12 @@ def node_samples(
                 yield sample_of(name, {"instance": node, **tenant.tags._asdict()}, value)
             continue
         job = sole(tenants)
-        if name in VENDOR_METRICS:
+        if vendor := _vendor_of(name, labels):
             # A series for each pid would swell the scraper's database for ever.
             if amd or "pid" in labels:
                 continue
             if "card" in labels:
-                gpu_key = VENDOR_METRICS[name][0], labels["card"]
+                gpu_key = vendor, labels["card"]
                 if gpu_key not in holders:  # what is left of a GPU that no longer answers
                     continue
                 job = holders[gpu_key]

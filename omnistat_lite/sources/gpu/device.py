@@ -49,6 +49,7 @@ class GpuReading:
     throttled: dict[str, float] = field(default_factory=dict)
     ecc_errors: dict[str, float] = field(default_factory=dict)  # running totals: "corrected", "uncorrected"
     pcie_bytes_per_second: dict[str, float] = field(default_factory=dict)  # "rx" and "tx", or "both"
+    gpm_percent: dict[str, float] = field(default_factory=dict)  # NVIDIA's hardware counters, by name
 
     @property
     def memory_used_percent(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import pynvml
 
@@ -11,6 +12,7 @@ from omnistat_lite.sources.gpu import nvidia_driver
 from omnistat_lite.sources.gpu.held import Candidate, held, how_held
 from omnistat_lite.sources.gpu.nvidia_calls import ask, call
 from omnistat_lite.sources.gpu.nvidia_device import NvidiaDevice, Unit, pci_address
+from omnistat_lite.sources.gpu.nvidia_gpm import Gpm
 from omnistat_lite.sources.gpu.source import sources_for
 
 _NOT_INSTALLED = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
@@ -68,7 +70,8 @@ def _device(candidate: Candidate[Unit], chosen: list[Candidate[Unit]], context: 
             unit = replace(unit, power="shared" if unit is siblings[0] else "elsewhere")
         else:
             context.note("nvidia", "power and energy are left out for a GPU that MIG lets other jobs share")
-    return NvidiaDevice(unit, candidate.card, with_graphics=not context.job)
+    gpm = Gpm(partial(context.note, f"nvidia:{candidate.card}:gpm")) if context.settings.enable_gpm else None
+    return NvidiaDevice(unit, candidate.card, with_graphics=not context.job, gpm=gpm)
 
 
 def _fill_their_gpu(slices: list[Unit]) -> bool:

@@ -22,7 +22,8 @@ from omnistat_lite.sources.gpu.nvidia_calls import (
     memory,
     percent,
 )
-from omnistat_lite.sources.gpu.nvidia_multiprocessors import Activity, multiprocessor_count
+from omnistat_lite.sources.gpu.nvidia_gpm import Gpm
+from omnistat_lite.sources.gpu.nvidia_multiprocessors import multiprocessor_count
 from omnistat_lite.sources.gpu.nvidia_processes import Processes
 
 # The other bits (idle, application clocks, sync boost, display) are settings or rest, not throttling.
@@ -60,11 +61,11 @@ def pci_address(gpu: object) -> str | None:
 
 
 class NvidiaDevice:
-    def __init__(self, unit: Unit, card: str, with_graphics: bool) -> None:
+    def __init__(self, unit: Unit, card: str, with_graphics: bool, gpm: Gpm | None) -> None:
         self.card = card
         self._unit = unit
         self._processes = Processes(with_graphics)
-        self._activity = Activity()
+        self._gpm = gpm
         self._pcie = _PcieWatch()
 
     def identify(self) -> Identity:
@@ -117,8 +118,10 @@ class NvidiaDevice:
         if not unit.slice:
             reading.decoder_percent = percent((ask("DecoderUtilization", unit.gpu) or [None])[0])
             reading.encoder_percent = percent((ask("EncoderUtilization", unit.gpu) or [None])[0])
-            if self._multiprocessors and (busy := self._activity.percent(unit.gpu)) is not None:
-                reading.occupied_compute_units = self._multiprocessors * busy / 100
+        if self._gpm:
+            reading.gpm_percent = self._gpm.read(unit.gpu, unit.slice)
+        if self._multiprocessors and (busy := reading.gpm_percent.get("SM_UTIL")) is not None:
+            reading.occupied_compute_units = self._multiprocessors * busy / 100
         return reading
 
     def processes(self) -> list[GpuProcess]:

@@ -7,7 +7,7 @@ import operator
 import os
 from collections.abc import Sequence
 
-from omnistat_lite.metrics import GPU, GpuMetrics, Metric
+from omnistat_lite.metrics import GPU, HARDWARE_COUNTER, GpuMetrics, Metric
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.gpu.device import Device, GpuReading, Identity
 from omnistat_lite.sources.gpu.held import how_held
@@ -55,8 +55,8 @@ class _Speller:
         self._series = [metric.series(card=card) for metric in by_field.values()]
         self._values_of = operator.attrgetter(*by_field)
 
-    def _labelled(self, metric: Metric, label: str, value: object) -> str:
-        return metric.series(card=self._card, **{label: value})
+    def _labelled(self, metric: Metric, label: str, value: object, **others: str) -> str:
+        return metric.series(card=self._card, **{label: value}, **others)
 
     def reading(self, sample: GpuReading) -> Reading:
         metrics = self.metrics
@@ -75,6 +75,8 @@ class _Speller:
         ):
             for key, value in figures.items():
                 reading[self.labelled(metric, label, key)] = float(value)
+        for name, value in sample.gpm_percent.items():
+            reading[self.labelled(HARDWARE_COUNTER, "name", name, source="gpm")] = value
         return reading
 
 
