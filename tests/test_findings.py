@@ -78,6 +78,16 @@ class Hour:
         )
         return self
 
+    def inside(self, sm=90, occupancy=40, **units):
+        """What GPM tells of the last GPU."""
+        gpu = self.summary.gpus[-1]
+        name = f"{gpu.node} GPU {gpu.card}"
+        quiet = dict.fromkeys(("tensor", "fp64", "fp32", "fp16", "memory_bandwidth"), 1)
+        stats = {key: Stat(mean, mean) for key, mean in {**quiet, **units}.items() if mean is not None}
+        stats.update(sm=self.plot("gpu_sm", name, sm), occupancy=self.plot("gpu_occupancy", name, occupancy))
+        gpu.activity_percent = {key: stat for key, stat in stats.items() if stat}
+        return self
+
     def findings(self, whole=True, **thresholds):
         summary = self.summary
         summary.totals = totals(self.job, 3600, summary.nodes, summary.gpus)
@@ -116,6 +126,39 @@ def test_advice_is_in_the_schedulers_words(scheduler, flags):
     found = Hour(scheduler, limit=86400).node(4, gibibytes=4).gpu().gpu(0).findings()
     assert [each.rule for each in found] == ["idle-gpu", "memory-request", "time-request"]
     assert [flag for flag, each in zip(flags, found) if flag not in each.advice] == []
+
+
+def test_a_busy_gpu_with_few_sms_at_work_wastes_the_rest():
+    job = Hour().node(4).gpu(100).inside(10, 2).gpu(100).inside()
+    (found,) = job.findings()
+    assert (found.rule, found.gpus) == ("busy-but-empty", ["n0 GPU 0"])
+    assert (found.wasted_gpu_hours, found.wasted_kwh) == pytest.approx((0.9, 0.45))
+    assert "looked 100% busy while SM activity averaged 10% and occupancy averaged 2%" in found.message
+
+
+@pytest.mark.parametrize(
+    ("busy", "inside", "thresholds", "rules"),
+    [
+        (95, {"occupancy": 2}, {}, ["busy-but-empty"]),
+        (95, {"occupancy": 2, "tensor": 60}, {}, []),
+        (95, {"occupancy": 2, "memory_bandwidth": 60}, {}, []),
+        (95, {"occupancy": 2, "tensor": None}, {}, []),
+        (95, {"sm": NAN, "occupancy": NAN}, {}, []),
+        (95, {"sm": [5, NAN, NAN], "occupancy": NAN}, {}, []),
+        (95, {"sm": 5, "occupancy": NAN}, {}, ["busy-but-empty"]),
+        (95, {"sm": 25}, {}, []),
+        (95, {"sm": 25}, {"empty_sm_percent": 30}, ["busy-but-empty"]),
+        (10, {"sm": 5, "occupancy": 2}, {}, ["low-gpu-use"]),
+        ([0, 95, 95], {"sm": [0, 25, 25]}, {}, ["idle-start"]),
+    ],
+)
+def test_a_gpu_is_empty_only_on_evidence_from_its_busy_time(busy, inside, thresholds, rules):
+    assert Hour().node(4).gpu(busy).inside(**inside).rules(**thresholds) == rules
+
+
+def test_a_hung_collective_is_a_stall_and_not_also_an_empty_gpu():
+    job = Hour().node(4).gpu(100, [600, 150, 150]).inside([90, 5, 5], [40, 1, 1])
+    assert job.rules() == ["stall"]
 
 
 def test_requests_are_judged_only_by_a_whole_job_that_ended_well():

@@ -38,6 +38,9 @@ _UNUSED = (
         for metric in (gpu.count, gpu.memory_used_percent, gpu.memory_temperature)
     ),
     metrics.HOST_BOOT_TIME,
+    metrics.KERNEL_COUNT,
+    metrics.KERNEL_DURATION,
+    metrics.KERNEL_DROPPED,
 )
 
 
@@ -93,7 +96,7 @@ def fetch_nodes(client: Client, job_id: str, nodes: Sequence[str], window: Windo
     # A part's length says nothing of the job's, and it is the whole job's samples that come.
     size = 1 if window.part else int(min(max(_TICKS_PER_REQUEST // (ticks + 1), 1), _NODES_PER_REQUEST))
     names = "|".join(name for name, metric in metrics.CATALOGUE.items() if metric not in _UNUSED)
-    shared = f'__name__=~"{names}",jobid={metrics.quote(job_id)}'
+    shared = f'__name__=~"{names}",jobid={metrics.quote(job_id)},trace=""'  # kernels.py reads traces
     # The server works on the next batch while this one is being summed up.
     with ThreadPoolExecutor(1) as fetcher:
         ready: list[NodeSamples] = []

@@ -11,6 +11,15 @@ from omnistat_lite.analysis.timeline import TimelineBuilder
 from omnistat_lite.metrics import Metric
 
 _DETAILS_MS = 1000
+_ACTIVITIES = {
+    "SM_UTIL": "sm",
+    "SM_OCCUPANCY": "occupancy",
+    "ANY_TENSOR_UTIL": "tensor",
+    "FP64_UTIL": "fp64",
+    "FP32_UTIL": "fp32",
+    "FP16_UTIL": "fp16",
+    "DRAM_BW_UTIL": "memory_bandwidth",
+}
 
 
 def gpu_usages(samples: NodeSamples, window: Window, plots: TimelineBuilder) -> list[GpuUsage]:
@@ -96,7 +105,19 @@ def _gpu_usage(
         decoder_percent=stat(names.decoder),
         encoder_percent=stat(names.encoder),
         owner_known=info.labels.get("held") != "unknown",
+        activity_percent=_activity(samples, card, slow, plots),
     )
+
+
+def _activity(samples: NodeSamples, card: str, window: Window, plots: TimelineBuilder) -> dict[str, Stat]:
+    stats = {}
+    for trace in samples.all(metrics.HARDWARE_COUNTER, card=card, source="gpm"):
+        key, curve = _ACTIVITIES.get(trace.labels.get("name", "")), Curve.of_past_means(trace, window)
+        if key and (stat := curve.stat(window)):
+            stats[key] = stat
+            if key in ("sm", "occupancy"):
+                plots.add(f"gpu_{key}", f"{samples.node} GPU {card}", curve, gapless=True)
+    return {key: stats[key] for key in _ACTIVITIES.values() if key in stats}
 
 
 def claims_every_gpu(samples: NodeSamples) -> bool:

@@ -12,6 +12,7 @@ from omnistat_lite.analysis.curves import Window, total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
 from omnistat_lite.analysis.findings import judge
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
+from omnistat_lite.analysis.kernels import add_kernels
 from omnistat_lite.analysis.nodes import node_usage
 from omnistat_lite.analysis.phases import find_merits, find_phases, spans_of
 from omnistat_lite.analysis.processes import process_usages
@@ -88,6 +89,7 @@ def summarize(
             summary.coverage.gaps += coverage.gaps
         if progress:
             progress(done, len(job.nodes))
+    add_kernels(summary, client, window, plots)
     summary.notes = list(dict.fromkeys(summary.notes))
     summary.phases = plots.phases.usages()
     summary.totals = totals(job, window.seconds, summary.nodes, summary.gpus)

@@ -124,6 +124,24 @@ class Merit:
 
 
 @dataclass
+class KernelUsage:
+    name: str  # "other" sums those that are not listed
+    count: int
+    seconds: float  # added up over the GPUs
+    at_least: bool = False  # more of it may be in "other"
+
+
+@dataclass
+class CounterRate:
+    name: str  # such as "FP64 vector"
+    unit: str  # "flop" or "bytes"
+    total: float
+    seconds: float | None  # in which the counted kernels ran, added up over the GPUs
+    per_second: float | None
+    gpus: int  # on which it was counted
+
+
+@dataclass
 class Finding:
     rule: str
     severity: str  # "critical", "warning" or "info"
@@ -231,6 +249,7 @@ class GpuUsage:
     decoder_percent: Stat | None = None
     encoder_percent: Stat | None = None
     owner_known: bool = True  # False: it is shown only because nothing says whose it is
+    activity_percent: dict[str, Stat] = field(default_factory=dict)  # of its SMs and their units
 
 
 @dataclass
@@ -291,7 +310,9 @@ class Summary:
     figures_of_merit: list[Merit] = field(default_factory=list)
     steps: list[StepUsage] = field(default_factory=list)
     attempts: list[AttemptFacts] = field(default_factory=list)
-    kernels: list[Any] = field(default_factory=list)
+    kernels: list[KernelUsage] = field(default_factory=list)  # longest first, and then "other"
+    counters: list[str] = field(default_factory=list)  # the names of those that were counted in kernels
+    counter_rates: list[CounterRate] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # worst first
     judged: bool = True  # False: too few samples for the rules about use
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from omnistat_lite.analysis.curves import Curve, Window
+from omnistat_lite.analysis.curves import Array, Curve, Window
 from omnistat_lite.analysis.phases import Phase, PhaseTally
 
 MAX_BUCKETS = 400
@@ -43,6 +43,8 @@ class Timeline:
 # key: title, unit, scope
 _PANELS = {
     "gpu_utilization": ("GPU utilisation", "percent", "gpu"),
+    "gpu_sm": ("SM activity", "percent", "gpu"),
+    "gpu_kernels": ("Time in traced kernels", "percent", "gpu"),
     "gpu_memory": ("GPU memory", "bytes", "gpu"),
     "gpu_power": ("GPU power", "watts", "gpu"),
     "gpu_temperature": ("GPU temperature", "celsius", "gpu"),
@@ -60,6 +62,7 @@ _PANELS = {
 }
 _UNPLOTTED = {
     "gpu_traffic": ("GPU traffic", "bytes/s", "gpu"),
+    "gpu_occupancy": ("SM occupancy", "percent", "gpu"),
     "runnable": ("Processes that want a core", "cores", "job"),
     "cores_allowed": ("Cores that they may use", "cores", "job"),
 }
@@ -78,11 +81,14 @@ class TimelineBuilder:
         self._columns: dict[str, dict[str, NDArray[np.float32]]] = {key: {} for key in _ALL}
         self._limits: dict[str, set[float | None]] = {key: set() for key in _ALL}
 
-    def add(self, key: str, column: str, curve: Curve | None, limit: float | None = None) -> None:
+    def add(
+        self, key: str, column: str, curve: Curve | None, limit: float | None = None, *, gapless: bool = False
+    ) -> None:
+        """`gapless`: the curve already leaves its gaps out, however long its pieces are."""
         if curve is None:
             return
         self.phases.add(key, curve)
-        curve = curve.without_gaps(self._window)
+        curve = curve if gapless else curve.without_gaps(self._window)
         amounts, seconds = curve.integrate(self._starts, self._ends)
         low, high = curve.extremes(self._starts, self._ends)
         if seconds.any():
@@ -90,6 +96,15 @@ class TimelineBuilder:
             mean = np.minimum(np.maximum(amounts / np.maximum(seconds, 1e-9), low), high)
             self._columns[key][column] = np.array([mean, low, high], dtype=np.float32)
             self._limits[key].add(limit)
+
+    @property
+    def edges(self) -> tuple[Array, Array]:
+        """The buckets' starts and ends, in Unix milliseconds."""
+        return self._starts, self._ends
+
+    def add_means(self, key: str, column: str, means: Array) -> None:
+        """For what is known only bucket by bucket."""
+        self._columns[key][column] = np.array([means] * 3, dtype=np.float32)
 
     def build(self) -> Timeline:
         """The columns move into the timeline, so that a large job's are never held twice."""

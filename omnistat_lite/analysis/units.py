@@ -43,6 +43,15 @@ def _duration(seconds: float) -> str:
     return " ".join(parts)
 
 
+def _brief(seconds: float) -> str:
+    """A kernel may take microseconds."""
+    return _scaled(seconds * 1e9, 1000, ("ns", "us", "ms")) if 0 < seconds < 0.9995 else _duration(seconds)
+
+
+def _flop(value: float) -> str:
+    return _scaled(value, 1000, [f"{prefix}FLOP" for prefix in ("", *"kMGTPEZ")])
+
+
 def _in_full(value: float) -> str:
     if abs(value) < 1e9:
         return f"{value:,.12g}"
@@ -51,11 +60,14 @@ def _in_full(value: float) -> str:
 
 
 _WRITERS: dict[str, Callable[[float], str]] = {
+    "brief": _brief,
     "bytes": _size,
     "bytes/s": lambda value: _size(value) + "/s",
     "celsius": lambda value: f"{value:.0f} °C",
     "cores": number,
     "count": lambda value: f"{value:,.0f}",
+    "flop": _flop,
+    "flop/s": lambda value: _flop(value) + "/s",
     "joules": lambda value: _scaled(value, 1000, ("J", "kJ", "MJ", "GJ", "TJ")),
     "joules as Wh": lambda value: _scaled(value / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh")),
     "mhz": lambda value: _scaled(value, 1000, ("MHz", "GHz")),

@@ -24,6 +24,7 @@ _OUR_SUMS = {  # Omnistat has a series for each process, and exports their sum
     "omnistat_host_io_read_total_bytes": metrics.JOB_READ,
     "omnistat_host_io_write_total_bytes": metrics.JOB_WRITTEN,
 }
+_TRACED = (metrics.HARDWARE_COUNTER, metrics.KERNEL_COUNT, metrics.KERNEL_DURATION)
 
 
 class _File(NamedTuple):
@@ -48,10 +49,8 @@ def _files() -> Iterator[_File]:
     yield _File("vendor", ["vendor"], [metrics.VENDOR[part] for part in parts])
     accelerators = [metrics.VENDOR["accel_energy"], metrics.VENDOR["accel_power"]]
     yield _File("vendor.gpu", ["accel", "vendor"], accelerators)
-    # Only a database that Omnistat wrote has these.
-    yield _File("rocprofiler.gpu", ["card", "name"], ["omnistat_hardware_counter"])
-    kernels = ["omnistat_kernel_dispatch_count", "omnistat_kernel_total_duration_ns"]
-    yield _File("kernel-trace.gpu", ["card", "kernel"], kernels)
+    yield _File("rocprofiler.gpu", ["card", "name"], [metrics.HARDWARE_COUNTER])
+    yield _File("kernel-trace.gpu", ["card", "kernel"], [metrics.KERNEL_COUNT, metrics.KERNEL_DURATION])
 
 
 class _Rows:
@@ -77,6 +76,11 @@ class _Rows:
         last = np.searchsorted(times, until, side="right") - 1
         holds = (last >= 0) & (until - times[last] <= self._hold)
         return pd.Series(np.where(holds, values[last], np.nan), self._times)
+
+    def of_totals(self, times: Array, values: Array) -> pd.Series[float]:
+        """A trace's total stands when it has ended, so that the sum of several never falls."""
+        last = np.searchsorted(times, self._times, side="right") - 1
+        return pd.Series(np.where(last >= 0, values[last], np.nan), self._times)
 
     def of_events(self, times: Array, values: Array) -> pd.Series[float]:
         """The last one up to each row."""
@@ -109,11 +113,14 @@ def _table(client: Client, summary: Summary, file: _File, rows: _Rows, omnistats
         place = rows.of_events if metric is metrics.FOM else rows.of_samples
         found: dict[tuple[str, ...], pd.Series[float]] = {}
         selector = f'__name__="{stored}",jobid={metrics.quote(summary.job.id)}'
-        for series in client.export([selector], *rows.bounds):
-            if series.labels["instance"] in nodes:
+        start_ms, end_ms = rows.bounds
+        for series in client.export([selector], 1 if metric in _TRACED else start_ms, end_ms):
+            if series.labels["instance"] in nodes and series.labels.get("clock") != "unmatched":
+                traced = "trace" in series.labels
                 key = (name, *(inert(series.labels.get(n, "")) for n in labels))
-                column = place(np.array(series.times, dtype=float), np.array(series.values, dtype=float))
-                if key in found and stored in _OUR_SUMS:
+                times, values = np.array(series.times, dtype=float), np.array(series.values, dtype=float)
+                column = (rows.of_totals if traced else place)(times, values)
+                if key in found and (traced or stored in _OUR_SUMS):
                     column = column.add(found[key], fill_value=0)
                 elif key in found:  # a label that the file lacks has changed on the way
                     column = column.combine_first(found[key])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from omnistat_lite.analysis.findings import (
     balance,
     cpu_use,
+    empty,
     gaps,
     gpu_use,
     hardware,
@@ -34,6 +35,7 @@ RULES: list[Callable[[Evidence], Verdict | None]] = [
     gpu_use.starved_gpu,
     balance.imbalance,
     gpu_use.low_gpu_use,
+    empty.busy_but_empty,
     cpu_use.serial_code,
     cpu_use.low_cpu_use,
     memory.out_of_memory,

@@ -42,6 +42,8 @@ class Evidence:
     busy: Array  # percent
     watts: Array
     traffic: Array
+    sm: Array  # percent
+    occupancy: Array
     # By node
     unseen_gpus: Mask  # it has GPUs whose work cannot be told, or not told from others'
     cores: Array  # physical ones, of those granted
@@ -110,7 +112,7 @@ def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, w
 
     def table(key: str, names: list[str]) -> Array:
         if key not in frames:
-            return np.full((len(middles), len(names)), np.nan)
+            return np.broadcast_to(np.nan, (len(middles), len(names)))
         return np.asarray(frames[key].reindex(columns=names), dtype=float)
 
     columns = {name: column for column, name in enumerate(node_names)}
@@ -137,6 +139,8 @@ def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, w
         busy=np.where(telling, table("gpu_utilization", gpu_names), np.nan),
         watts=np.where(ours & powered, table("gpu_power", gpu_names), np.nan),
         traffic=np.where(ours, table("gpu_traffic", gpu_names), np.nan),
+        sm=table("gpu_sm", gpu_names),
+        occupancy=table("gpu_occupancy", gpu_names),
         unseen_gpus=unread | (np.bincount(host[doubtful], minlength=len(nodes)) > 0),
         cores=np.array([_physical_cores(node, job.scheduler) for node in nodes]),
         cpu=table("cpu", node_names),

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.report.sections import caveats, findings, gpus, history, hosts, progress
+from omnistat_lite.report.sections import caveats, findings, gpus, history, hosts, kernels, progress
 from omnistat_lite.report.tables import Section
 
 SECTIONS: list[Callable[[Summary], Section | None]] = [
     findings.findings,
     hosts.by_node,
     gpus.by_gpu,
+    kernels.activity,
+    kernels.top_kernels,
+    kernels.achieved,
     progress.phases,
     progress.merits,
     gpus.gpu_details,

@@ -33,6 +33,11 @@ class Scenario:
     spread: float = 0.02  # how far a node or GPU may lie from its peers
     rides_power_cap: bool = False
     marks_phases: bool = False
+    # For GPUs with GPM, in per cent while a kernel runs
+    sm_percent: float | None = None
+    occupancy_percent: float = 40
+    tensor_percent: float = 0
+    bandwidth_percent: float = 30
 
 
 class Activity:

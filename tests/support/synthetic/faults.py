@@ -139,6 +139,8 @@ class Fault(NamedTuple):
 FAULTS = {
     "unused GPUs": Fault("idle-gpu", unused_gpus),
     "small kernels": Fault("low-gpu-use"),
+    "tiny grids": Fault("busy-but-empty"),
+    "one warp an SM": Fault("busy-but-empty"),
     "underfed GPU": Fault("imbalance", underfed_gpu),
     "underfed node": Fault("imbalance", underfed_node),
     "long staging": Fault("idle-start", long_staging),

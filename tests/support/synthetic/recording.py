@@ -71,6 +71,8 @@ def _tables(activity, node, times):
     columns = _node_columns(activity, node)
     for card in range(scenario.gpus):
         columns.update(_gpu_columns(activity, node, card))
+        if scenario.sm_percent is not None:
+            columns.update(_gpm_columns(activity, node, card))
     varying = {series: values for series, values in columns.items() if np.ndim(values)}
     constant = {series: values for series, values in columns.items() if series not in varying}
     rows = np.column_stack(list(varying.values()))[recorded]
@@ -127,6 +129,25 @@ def _node_columns(activity, node):
         metrics.JOB_RUNNABLE.series(): activity.runnable[node],
         metrics.JOB_CORES_ALLOWED.series(): activity.allowed[node],
         metrics.JOB_OOM_KILLS.series(): np.cumsum(activity.oom_kills[node]),
+    }
+
+
+def _gpm_columns(activity, node, card):
+    scenario, busy = activity.scenario, activity.busy[node, card]
+    levels = {
+        "SM_UTIL": scenario.sm_percent,
+        "SM_OCCUPANCY": scenario.occupancy_percent,
+        "ANY_TENSOR_UTIL": scenario.tensor_percent,
+        "DRAM_BW_UTIL": scenario.bandwidth_percent,
+        "FP64_UTIL": 0,
+        "FP32_UTIL": scenario.occupancy_percent / 3,
+        "FP16_UTIL": 0.5,
+    }
+    return {
+        metrics.HARDWARE_COUNTER.series(card=card, name=name, source="gpm"): np.minimum(
+            level * busy / 100 * activity.noise(busy.shape, 0.05), 100
+        ).round(1)
+        for name, level in levels.items()
     }
 
 

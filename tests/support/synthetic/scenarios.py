@@ -29,6 +29,8 @@ GPU = {
 CPU = {**ANY, "cores": [16, 48, 64, 128], "threads_per_core": [1, 1, 2], "cpu_share": (0.82, 0.93)}
 LIMITED = {"scheduler": ["slurm", "pbs"]}  # Flux grants no memory
 SMALL = {"samples": 150, "gpus": [1, 2]}
+GPM = {**GPU, **SMALL, "vendor": "nvidia", "nodes": 1, "gpu_percent": (75, 88), "sm_percent": (70, 98)}
+SPARSE = {**GPM, "occupancy_percent": (1.5, 4), "bandwidth_percent": (0.5, 4)}
 
 HEALTHY = [  # how many, the habit, its figures
     (4, "training", GPU),
@@ -45,6 +47,8 @@ HEALTHY = [  # how many, the habit, its figures
     (3, "MPI beside idle hyper-threads", {**CPU, "scheduler": "slurm", "threads_per_core": 2}),
     (3, "a core for each GPU", {**GPU, "gpus": 2, "cores": 64, "cpu_share": (0.03, 0.04)}),
     (3, "at the power cap", {**GPU, "rides_power_cap": True, "gpu_percent": (78, 86)}),
+    (1, "tensor cores with few warps", {**SPARSE, "tensor_percent": (40, 75)}),
+    (1, "just enough SMs", {**GPM, "sm_percent": (24, 30), "occupancy_percent": (7, 12)}),
     (2, "workstation", {**GPU, "scheduler": "local", "nodes": 1}),
     (4, "just enough GPU use", {**GPU, "gpu_percent": (27, 32)}),
     (3, "just enough CPU use", {**CPU, "cpu_share": (0.68, 0.73)}),
@@ -53,6 +57,8 @@ FAULTY = [
     (2, "unused GPUs", {**GPU, "nodes": [1, 2], "gpus": [2, 4]}),
     (1, "small kernels", {**GPU, "gpu_percent": (6, 15)}),
     (4, "small kernels", {**GPU, "gpu_percent": (19, 23)}),
+    (1, "tiny grids", {**SPARSE, "sm_percent": (3, 17)}),
+    (1, "one warp an SM", SPARSE),
     (1, "underfed GPU", {**GPU, "nodes": [1, 2], "gpus": 4}),
     (1, "underfed node", {**CPU, "nodes": [4, 6, 8]}),
     (2, "long staging", GPU),

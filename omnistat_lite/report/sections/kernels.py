@@ -1,0 +1,100 @@
+"""The sections on what went on inside the GPUs."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from omnistat_lite.analysis.summary import GpuUsage, KernelUsage, Summary
+from omnistat_lite.analysis.units import counted, show
+from omnistat_lite.journal.kernels import OTHER
+from omnistat_lite.report.sections.words import mean, share, some
+from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
+
+MOST_ROWS = 10
+_NAME_HEAD, _NAME_TAIL = 40, 14
+_ACTIVITIES = {
+    "sm": ("SMs", "active"),
+    "occupancy": ("", "Occupancy"),
+    "tensor": ("", "Tensor"),
+    "fp64": ("", "FP64"),
+    "fp32": ("", "FP32"),
+    "fp16": ("", "FP16"),
+    "memory_bandwidth": ("Memory", "traffic"),
+}
+
+
+def _short(name: str) -> str:
+    name = name.removeprefix("void ")
+    return name if len(name) <= _NAME_HEAD + _NAME_TAIL + 3 else f"{name[:_NAME_HEAD]}...{name[-_NAME_TAIL:]}"
+
+
+def top_kernels(summary: Summary) -> Section | None:
+    if not summary.kernels:
+        return None
+    shown = [each for each in summary.kernels[:MOST_ROWS] if each.name != OTHER]
+    if rest := summary.kernels[len(shown) :]:
+        shown.append(KernelUsage(OTHER, sum(k.count for k in rest), sum(k.seconds for k in rest)))
+    seconds, count = sum(each.seconds for each in shown), sum(each.count for each in shown)
+
+    def row(kernel: KernelUsage) -> Row:
+        part, more = share(kernel.seconds, seconds), ">=" * kernel.at_least
+        figures = (
+            show(None if part is None else 100 * part, "percent"),
+            show(kernel.seconds, "brief"),
+            show(kernel.count, "count"),
+        )
+        each = show(share(kernel.seconds, kernel.count), "brief")
+        # A bound on a figure that is shown as "<1%" would say nothing.
+        return Row([_short(kernel.name), *(more * (f[0] != "<") + f for f in figures), each], part)
+
+    headings = [("", "Kernel"), ("", "Share"), ("", "Time"), ("", "Runs"), ("Mean", "run")]
+    lines = [f"{counted(count, 'run')} took {show(seconds, 'brief')}, added up over the traced GPUs."]
+    if any(each.at_least for each in shown):
+        lines.append('>= is "at least": more of this kernel may have been summed under "other".')
+    if len(rest) > 1 or any("..." in _short(each.name) for each in shown):
+        lines.append("--json has the longer list and names.")
+    return Section("Kernels that took the most time", Table(headings, [row(each) for each in shown]), lines)
+
+
+def achieved(summary: Summary) -> Section | None:
+    if not summary.counters:
+        return None
+    title = "Work counted by the GPUs"
+    lines = [f"Counted: {some(summary.counters)}. query gives each as omnistat_hardware_counter."]
+    if not summary.counter_rates:
+        return Section(title, lines=[*lines, "They are no complete set for FLOP/s or memory bandwidth."])
+    headings = [("", "Work"), ("Rate", "per GPU"), ("", "Total"), ("Kernel", "time"), ("", "GPUs")]
+    rows = [
+        Row(
+            [
+                each.name,
+                show(each.per_second, f"{each.unit}/s"),
+                show(each.total, each.unit),
+                show(each.seconds, "brief"),
+                show(each.gpus, "count"),
+            ]
+        )
+        for each in summary.counter_rates
+    ]
+    over = (
+        "Rates are over the time in which the counted kernels ran. Work that is not listed was not counted."
+    )
+    return Section(title, Table(headings, rows), [over, *lines])
+
+
+def _activity(key: str, gpu: GpuUsage) -> float | None:
+    return mean(gpu.activity_percent.get(key))
+
+
+def activity(summary: Summary) -> Section | None:
+    gpus = [gpu for gpu in summary.gpus if gpu.activity_percent]
+    if not gpus:
+        return None
+    columns: list[Column[GpuUsage]] = [
+        Column(heading, "percent", partial(_activity, key)) for key, heading in _ACTIVITIES.items()
+    ]
+    section = tabulate(
+        "Hardware activity of each GPU", "GPU", gpus, lambda g: f"{g.node} GPU {g.card}", columns
+    )
+    section.lines.insert(0, "Means over all the time, idle or not, in per cent of what the GPU can do.")
+    return section

@@ -1,0 +1,223 @@
+"""Kernels, counters and hardware activity in reports, from journals whose totals are known."""
+
+import io
+import json
+import os
+import random
+import time
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pypdf import PdfReader
+
+from omnistat_lite import metrics
+from omnistat_lite.analysis import kernels
+from omnistat_lite.analysis.summarize import summarize
+from omnistat_lite.compat.export import export
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.job.facts import Allocation, Job
+from omnistat_lite.job.folder import JobFolder, Recording
+from omnistat_lite.journal.block import Packer, Table
+from omnistat_lite.journal.kernels import HEAVIEST, Tally
+from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
+from omnistat_lite.report.html.page import write_html
+from omnistat_lite.report.pdf import write_pdf
+from omnistat_lite.report.text import print_summary
+from omnistat_lite.store.binary import find_binary
+from omnistat_lite.store.private import private_server
+
+START = (int(time.time()) // 3600 - 24) * 3_600_000
+END = START + 100_000
+MS = 10**6
+ODD = 'void <script>alert("x")</script> $\\frac$ [bold]' + "Tensor<float, 3ul>, " * 40 + "(int)"
+
+
+def at(second):
+    return START + round(1000 * second)
+
+
+def record(folder, job_id, blocks):
+    job = Job(job_id, "ada", "slurm", {"a": Allocation(), "b": Allocation()}, interval_seconds=1)
+    job.launched_ms, job.start_ms, job.end_ms, job.state = START, START, END, "finished"
+    made = JobFolder(folder / job_id)
+    made.create()
+    made.save(job, Settings())
+    for node, tables in blocks:
+        writer = new_writer_id()
+        segment = SegmentWriter(made.journal, node, writer)
+        segment.append(Packer(writer).pack({"instance": node, "jobid": job_id, "user": "ada"}, tables))
+        segment.close()
+    return Recording(made, job)
+
+
+def traced(node, trace, runs=(), counters=(), card="0", since=0, until=100, **options):
+    """A run is a name, the seconds at which it ends, and its milliseconds."""
+    tally = Tally(trace, 1000, at(since), **options)
+    for name, seconds, milliseconds in runs:
+        for second in seconds:
+            tally.add(card, name, at(second), round(milliseconds * MS))
+    for name, value in dict(counters).items():
+        tally.add_counter(card, name, at(since + 1), value)
+    return [(node, tables) for tables in tally.finish(at(until))]
+
+
+def event(metric, second, value=1, **labels):
+    return "a", [Table((metric.series(**labels),), [at(second)], [value])]
+
+
+def busy_job():
+    f64 = {f"SQ_INSTS_VALU_{kind}_F64": n for kind, n in (("ADD", 1e9), ("MUL", 2e9), ("TRANS", 3e9))}
+    whole = {**f64, "SQ_INSTS_VALU_FMA_F64": 4e9, "SQ_INSTS_VALU_ADD_F32": 5, "KERNEL_NS": 2e9}
+    yield from traced("a", "r0", [("gemm", range(1, 41), 500), (ODD, range(1, 41), 0.02)], whole, until=40)
+    yield from traced(
+        "a", "r1", [("gemm", range(61, 103), 250)], f64 | {"KERNEL_NS": 9e9}, since=60, until=102
+    )
+    memory = {"FETCH_SIZE": 2**20, "SQ_INSTS_VALU_MFMA_MOPS_BF16": 1e9, "KERNEL_NS": 5e8}
+    yield from traced("b", "r2", [("gemm", [5], 100), (ODD, [6], 7)], memory, card="1", named={"gemm"})
+    yield from traced("b", "old", [("gemm", [1], 900)], {"WRITE_SIZE": 3}, card="1", unmatched=True)
+    yield "a", [Table(("omnistat_kernel_dropped_dispatches",), [at(1), at(2)], [2, 3])]
+    yield event(metrics.PHASE_BEGIN, 70, name="solve")
+    yield event(metrics.PHASE_END, 80, name="solve")
+
+
+def late_job():
+    """A kernel is too light to be named at first, and heavy later."""
+    tally = Tally("live", 1000, START)
+    for number in range(HEAVIEST):
+        tally.add("0", f"k{number}", at(1), 2 * MS)
+    tally.add("0", "late", at(1), MS)
+    blocks = tally.take(at(2))
+    tally.add("0", "late", at(5), 900 * MS)
+    return [("a", tables) for tables in blocks + tally.finish(END)]
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    untraced = [event(metrics.KERNEL_DURATION, 5, 7e12, card=0, kernel="before the job")]
+    made = {"busy": busy_job(), "late": late_job(), "plain": [event(metrics.HEARTBEAT, 1)], "old": untraced}
+    recordings = {name: record(folder, name, blocks) for name, blocks in made.items()}
+    with private_server(find_binary(Settings(), os.environ), list(recordings.values())) as client:
+        yield client, {name: each.job for name, each in recordings.items()}
+
+
+def report(jobs, name, **options):
+    return summarize(jobs[0], [jobs[1][name]], **options)
+
+
+def text(summary):
+    print_summary(summary, out := io.StringIO())
+    return out.getvalue()
+
+
+def test_totals_are_over_all_traces_and_a_kernel_that_one_hides_is_a_lower_bound(jobs):
+    summary, _ = report(jobs, "busy")
+    gemm, odd, other = json.loads(json.dumps(summary.to_json()))["kernels"]
+    assert gemm == {"name": "gemm", "count": 84, "seconds": 20 + 10.5 + 0.1 + 0.9, "at_least": False}
+    assert (odd["name"][:100], odd["count"], odd["seconds"], odd["at_least"]) == (ODD[:100], 40, 0.0008, True)
+    assert other == {"name": "other", "count": 1, "seconds": 0.007, "at_least": False}
+    words = " ".join(text(summary).split())
+    for phrase in (
+        ">=800 us >=40 20 us",
+        "125 runs took 31.5 s",
+        "could not be matched",
+        "lack 3 runs",
+    ):
+        assert phrase in words
+
+
+def test_a_kernel_that_was_named_late_is_a_lower_bound(jobs):
+    found = report(jobs, "late")[0].kernels
+    assert (found[0].name, found[0].at_least, found[-1].name, found[-1].at_least) == (
+        "late",
+        True,
+        "other",
+        False,
+    )
+    assert sum(each.seconds for each in found) == pytest.approx(0.002 * HEAVIEST + 0.901)
+
+
+def test_the_plot_has_each_gpus_kernel_time_and_nothing_where_no_trace_ran(jobs):
+    (panel,) = report(jobs, "busy")[1].panels
+    assert list(panel.mean) == ["a GPU 0", "b GPU 1"]
+    first = panel.mean["a GPU 0"]
+    assert np.allclose(first.loc[:40], 50.002)
+    assert first.loc[40:60].isna().all()
+    assert np.allclose(first.loc[60:], 25)
+    assert panel.mean["b GPU 1"].mean() == pytest.approx(0.107)  # without the unmatched trace
+
+
+def test_rates_are_over_the_kernel_time_of_the_traces_that_have_all_their_counters(jobs):
+    summary, _ = report(jobs, "busy")
+    assert {each.name: (each.total, each.per_second) for each in summary.counter_rates} == {
+        "FP64 vector": (896e9, 448e9),
+        "BF16 matrix": (512e9, 1024e9),
+        "Memory read": (2**30, 2**31),
+        "Memory written": (3072, None),
+    }
+    assert "FP64 vector 448 GFLOP/s 896 GFLOP 2 s 1" in " ".join(text(summary).split())
+
+
+def test_what_cannot_be_right_is_left_out_with_a_note(jobs):
+    omnistats = summarize(jobs[0], [replace(jobs[1]["old"], recorded_by="omnistat")])
+    for summary, timeline in (report(jobs, "busy", phase="solve"), omnistats):
+        assert summary.kernels == summary.counter_rates == timeline.panels == []
+        assert any("ernel" in note and "out" in note for note in summary.notes)
+
+
+def test_a_job_without_traces_says_nothing_of_them(jobs):
+    assert "kernel" not in text(report(jobs, "plain")[0]).lower()
+
+
+def test_a_long_name_stays_text_and_within_the_page(jobs, tmp_path):
+    summary, timeline = report(jobs, "busy")
+    assert max(map(len, text(summary).splitlines())) <= 80
+    write_pdf(summary, timeline, tmp_path / "r.pdf")
+    words = "".join(page.extract_text() for page in PdfReader(tmp_path / "r.pdf").pages)
+    assert '<script>alert("x")' in words
+    assert "Time in traced kernels" in words
+    write_html(summary, timeline, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;script&gt;alert" in page
+    assert "<script>alert" not in page
+
+
+def test_too_many_names_keep_the_totals_exact_and_no_figure_wrong(monkeypatch):
+    monkeypatch.setattr(kernels, "MOST_NAMES", 5)
+    rng = random.Random(1)
+    series = [
+        ({"trace": str(t), "kernel": f"k{k}"}, rng.randint(1, 9) * k**3)
+        for t in range(9)
+        for k in range(1, 40)
+    ]
+    rng.shuffle(series)
+    totals, truth = kernels._Totals(), Counter()
+    for labels, nanoseconds in series:
+        totals.add_duration(labels, nanoseconds)
+        truth[labels["kernel"]] += nanoseconds
+    for labels, nanoseconds in series:
+        totals.add_count(labels, nanoseconds)
+    *named, other = totals.usages()
+    assert len(named) == 5
+    assert other.count + sum(each.count for each in named) == sum(truth.values())
+    for each in named:
+        assert each.count == round(each.seconds * 1e9) <= truth[each.name]
+        assert each.at_least == (each.count < truth[each.name])
+
+
+@pytest.mark.parametrize("marker", [None, "solve"])
+def test_exported_files_add_up_the_traces_even_those_that_have_ended(jobs, tmp_path, marker):
+    summary, _ = report(jobs, "busy", phase=marker)
+    export(jobs[0], jobs[1]["busy"], summary, marker, 1, tmp_path)
+    runs, counters = (
+        pd.read_csv(tmp_path / f"omnistat-{name}.gpu.csv", header=[0, 1, 2, 3], index_col=0)
+        for name in ("kernel-trace", "rocprofiler")
+    )
+    seconds = range(70, 81) if marker else range(101)
+    expected = [min(second, 40) + max(second - 60, 0) for second in seconds]
+    assert list(runs["omnistat_kernel_dispatch_count", "a", "0", "gemm"]) == expected
+    assert runs["omnistat_kernel_dispatch_count", "b", "1", "gemm"].iloc[-1] == 1
+    assert counters["omnistat_hardware_counter", "a", "0", "SQ_INSTS_VALU_ADD_F64"].iloc[-1] == 2e9
