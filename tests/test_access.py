@@ -106,7 +106,8 @@ def control_name(tool):
 def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     (tool.folder / "tmp").mkdir()
     tool.environ["TMPDIR"] = str(tool.folder / "tmp")
-    job = tool.popen("run", "--interval", "0.2", "sh", "-c", "echo; exec sleep 300")
+    config = tool.configure(f"[omnistat.collectors]\nenable_kernel_trace = True\nport = {free_ports(1)[0]}")
+    job = tool.popen("run", "--config", config, "--interval", "0.2", "sh", "-c", "echo; exec sleep 300")
     job.stdout.readline()
     database = wait_for(lambda: live_server(tool.job_folder), "the job's VictoriaMetrics")
     (config,) = tool.folder.glob("tmp/*/scrape.yml")
@@ -117,7 +118,8 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     (listening,) = (row[1] for row in sockets_of(tool.pid_of("omnistat-node"), "tcp") if row[3] == "0A")
     assert listening.startswith("0100007F:")
     port = int(listening[9:], 16)
-    assert statuses(fetched_by_stranger(tool, port, ["GET /metrics", "GET /samples", "POST /fom"])) == {403}
+    routes = ["GET /metrics", "GET /samples", "POST /fom", "POST /kernel_trace"]
+    assert statuses(fetched_by_stranger(tool, port, routes)) == {403}
     assert statuses(fetched_by_stranger(tool, serve_port, READING + WRITING)) == {403}
     web = requests.Session()
     web.trust_env = False

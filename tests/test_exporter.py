@@ -10,6 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+from support import nvidia
 from support.cluster import Cluster, Jobs, free_ports
 from support.exporter import exporting, format_errors, samples_in
 from support.gpus import Fault, Gpu, constant, simulate_amd
@@ -124,6 +125,23 @@ def test_a_token_that_cannot_be_used_is_an_error_that_does_not_show_it(tmp_path,
     with pytest.raises(UsageError, match="token") as refusal:
         read_token(Settings(token_file=str(tmp_path / "file")), {"OMNISTAT_TOKEN": ""})
     assert "two" not in str(refusal.value)
+
+
+def test_hardware_counters_carry_the_job_that_holds_their_gpu(tool):
+    (tool.folder / "jobs").mkdir()
+    (tool.folder / "jobs/7").write_text(json.dumps({"RMS_JOB_ID": "7", "RMS_JOB_GPUS": "1"}))
+    gpus = [nvidia.Gpu(warps=constant(level)) for level in (20, 60)]
+    environ = nvidia.simulate_nvidia(tool.folder / "nvidia", gpus)
+    with exporting(tool, "--config", configure(tool), env=environ) as scraper:
+
+        def occupancy():
+            return {
+                (each.labels["card"], each.labels.get("jobid")): round(each.value)
+                for each in scraper.samples("omnistat_hardware_counter")
+                if each.labels["name"] == "SM_OCCUPANCY"
+            }
+
+        wait_for(lambda: occupancy() == {("0", None): 20, ("1", "7"): 60}, "both GPUs' occupancy")
 
 
 def test_tags_follow_the_files_gpu_by_gpu_and_a_lost_gpu_is_not_served(tool):

@@ -12,6 +12,7 @@ from flask import Flask, Response, request
 from omnistat_lite import metrics
 from omnistat_lite.collector.core import Collector
 from omnistat_lite.journal.block import Block
+from omnistat_lite.web.server import MAX_REQUEST_BYTES
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _MAX_BACKLOG_BYTES = 4 << 20
@@ -43,6 +44,8 @@ class Backlog:
 
 
 def _posted_figure() -> tuple[str, float] | None:
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:  # the server lets more in for /kernel_trace
+        return None
     with contextlib.suppress(TypeError, KeyError, ValueError, OverflowError, RecursionError):
         # `curl -d` calls its data a form. A web page, which names its origin, may not post one.
         data = request.get_json(force="Origin" not in request.headers, silent=True) or {}

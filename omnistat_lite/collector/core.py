@@ -62,7 +62,7 @@ class Collector:
             interval_secs=f"{interval:g}",
             push_interval_secs=f"{flush_seconds:g}" if flush_seconds else "",
         )
-        self._last_ms = 0
+        self.last_ms = 0
 
     def start(self) -> None:
         """Take the first sample. The vendors' libraries have been loading meanwhile."""
@@ -74,10 +74,10 @@ class Collector:
             sources.append(Annotations(self._context, self.tags, self.inbox))
         self._sampler = Sampler(sources, self.recorder, self._interval)
         self._sample_edge()
-        self.recorder.event(metrics.COLLECTOR_STARTED.name, self._last_ms)
+        self.recorder.event(metrics.COLLECTOR_STARTED.name, self.last_ms)
 
     def seconds_to_tick(self) -> float:
-        return ((self._last_ms // self._interval_ms + 1) * self._interval_ms - self._clock.now_ms()) / 1000
+        return ((self.last_ms // self._interval_ms + 1) * self._interval_ms - self._clock.now_ms()) / 1000
 
     def sample_if_due(self, excuse: str) -> bool:
         """`excuse` is the reason to record if ticks have been missed."""
@@ -98,7 +98,7 @@ class Collector:
     def stop(self, excuse: str) -> None:
         self._note_missed_ticks(self._clock.now_ms(), excuse)
         self._sample_edge()
-        self.recorder.event(metrics.COLLECTOR_STOPPED.name, self._last_ms)
+        self.recorder.event(metrics.COLLECTOR_STOPPED.name, self.last_ms)
         self._sampler.note_unfinished()
         for vendor in self._vendors:
             vendor.close()
@@ -110,15 +110,15 @@ class Collector:
         return any(source.has_processes() for source in self._sources if isinstance(source, share.JobShare))
 
     def _note_missed_ticks(self, now: int, excuse: str) -> None:
-        if now // self._interval_ms > self._last_ms // self._interval_ms + 1:
-            self.recorder.event(metrics.GAP.series(reason=excuse), self._last_ms + 1)
+        if now // self._interval_ms > self.last_ms // self._interval_ms + 1:
+            self.recorder.event(metrics.GAP.series(reason=excuse), self.last_ms + 1)
 
     def _sample_edge(self) -> None:
-        self._sample(Tick(max(self._clock.now_ms(), self._last_ms + 1), edge=True))
+        self._sample(Tick(max(self._clock.now_ms(), self.last_ms + 1), edge=True))
         self.collect(1.0)
 
     def _sample(self, tick: Tick) -> None:
-        self._last_ms = tick.time_ms
+        self.last_ms = tick.time_ms
         for vendor in self._vendors:
             vendor.sample(tick)
         self.recorder.record(CLOCK_SOURCE, tick.time_ms, {self._heartbeat: 1})

@@ -12,8 +12,10 @@ import os
 import select
 import signal
 import socket
+import threading
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from omnistat_lite import rms
 from omnistat_lite.collector.core import Collector
@@ -22,12 +24,18 @@ from omnistat_lite.collector.seat import take_seat
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.journal.block import Packer
+from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.outlet import Outlet
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
-from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, why_not_on, within
+from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, uptime, why_not_on, within
 from omnistat_lite.sources.base import Context
 
+if TYPE_CHECKING:
+    from flask import Flask
+
+    from omnistat_lite.collector.kernel_trace import KernelTrace
+
+_TRACE_PORT = 8001  # where Omnistat's tracing library posts, unless told otherwise
 _BUSY = "the node was too busy to sample on time"
 _SUSPENDED = "the job was suspended"
 _NOTICES = {*ENDING_SIGNALS, *WARNING_SIGNALS}
@@ -56,16 +64,18 @@ class _NodeCollector:
         self._clock = job_clock(plan.sent_ms, self._scheduler.carries_input)
         self._beside_launcher = self._node == plan.launcher_node
         environ = self._scheduler.node_environ()
-        context = Context(plan.settings, self._node, plan.job, environ, clock=self._clock)
+        self._context = context = Context(plan.settings, self._node, plan.job, environ, clock=self._clock)
         if self._beside_launcher:
             context.root_pid, context.launcher_pid = plan.root_pid, plan.launcher_pid
         context.root_pid = self._scheduler.root_process() or context.root_pid
         self._parent = os.getppid()
         self._collector = Collector(context, plan.job.interval_seconds, self._clock, plan.flush_seconds)
-        writer = new_writer_id()
+        self._writer = writer = new_writer_id()
         self._packer = Packer(writer)
         self._segment = SegmentWriter(Path(plan.journal), self._node, writer)
         self._outlet = Outlet(self._segment, self._uplink.send_block)
+        self._writing = threading.Lock()  # posted kernels come from the server's threads
+        self._kernels: KernelTrace | None = None
         self._flush_at: float | None = None
         self._ending = False
         self._last_busy = 0.0
@@ -80,7 +90,8 @@ class _NodeCollector:
             server.LOOPBACK if self._beside_launcher else self._address_towards_launcher() or server.LOOPBACK
         )
         warning = self._unpinned and f"{self._unpinned} on {self._node}"
-        port, listeners = self._plan.settings.port or 0, []
+        tracing = self._plan.settings.enable_kernel_trace
+        port, listeners = self._plan.settings.port or (_TRACE_PORT if tracing else 0), []
         try:
             listeners.append(server.listen(address, port))
             if port and address != server.LOOPBACK:  # an application posts its figures to localhost
@@ -88,11 +99,16 @@ class _NodeCollector:
         except OmnistatError:
             listeners = listeners or [server.listen(address, 0)]
             warning = f"port {port} is taken on {self._node}, so /fom is not served at localhost:{port} there"
+            if tracing:
+                warning += ", nor is /kernel_trace. Set port and OMNISTAT_TRACE_ENDPOINT_PORT to a free one"
         listener = listeners[0]
         app = make_app(self._collector, self._backlog)
         access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256)
         self._seat = take_seat(self._plan.token_sha256 + self._node)
+        self._collector.recorder.event(UPTIME, self._clock.at_ms(now := uptime()), now)
         self._collector.start()
+        if tracing:
+            self._accept_kernels(app)
         server.serve_in_background(app, *listeners)
         self._flush()
         self._uplink.send("ready", target=server.authority(listener), warning=warning, pid=os.getpid())
@@ -104,6 +120,8 @@ class _NodeCollector:
         try:
             self._collector.stop(self._sample_until_stopped())
         finally:
+            if self._kernels:
+                self._kernels.finish(self._collector.last_ms)
             self._flush()
             self._outlet.close()
             unsent = sender.close() if sender else None
@@ -111,6 +129,15 @@ class _NodeCollector:
                 within(1, self._collector.close)
             self._uplink.send("stopped", unsent=unsent)
             self._uplink.drain(2)
+
+    def _accept_kernels(self, app: Flask) -> None:
+        from omnistat_lite.collector.kernel_posts import MAX_BYTES
+        from omnistat_lite.collector.kernel_trace import KernelTrace
+
+        self._kernels = KernelTrace(self._context, self._collector.recorder, f"{self._writer:x}", self._write)
+        self._kernels.sample(self._collector.last_ms)
+        app.config["MAX_CONTENT_LENGTH"] = MAX_BYTES
+        app.add_url_rule("/kernel_trace", "kernel_trace", self._kernels.post, methods=["POST"])
 
     def _address_towards_launcher(self) -> str | None:
         def look_up() -> str:
@@ -148,17 +175,22 @@ class _NodeCollector:
                 return excuse
             if self._collector.sample_if_due(excuse):
                 excuse = _BUSY
+                if self._kernels:
+                    self._kernels.sample(self._collector.last_ms)
                 self._flush_at = self._flush_at or time.monotonic() + (
                     0.05 if self._ending else self._plan.flush_seconds
                 )
             warnings = received & _NOTICES
             if warnings or (self._flush_at and time.monotonic() >= self._flush_at):
                 self._flush()
-            self._outlet.tend()
+            with self._writing:
+                self._outlet.tend()
             for number in warnings:
                 self._uplink.send("signal", number=number)
             if not self._ending and warnings.intersection(ENDING_SIGNALS):
                 self._ending, self._last_busy = True, time.monotonic()
+            if self._kernels:
+                self._kernels.tend(self._ending)
             if self._ending and self._job_is_over():
                 return excuse
 
@@ -172,11 +204,15 @@ class _NodeCollector:
     def _flush(self) -> None:
         self._flush_at = None
         self._collector.collect()
-        for tables in self._collector.recorder.take():
-            block = self._packer.pack(self._collector.tags.labels(), tables)
-            self._outlet.put(block)
-            if not self._plan.settings.external_victoria:  # which scrapes nothing
-                self._backlog.add(block)
+        self._write(self._collector.recorder.take())
+
+    def _write(self, blocks: list[list[Table]]) -> None:
+        for tables in blocks:
+            with self._writing:
+                block = self._packer.pack(self._collector.tags.labels(), tables)
+                self._outlet.put(block)
+                if not self._plan.settings.external_victoria:  # which scrapes nothing
+                    self._backlog.add(block)
 
 
 def main() -> None:

@@ -1,0 +1,69 @@
+"""Which card rocprofiler-sdk means by an index.
+
+It counts the driver's GPUs that its process may open, whatever ROCR_VISIBLE_DEVICES says. So ranks that
+a cgroup confines to one GPU each all say 0. ROCm opens the render node of every GPU that it may, which tells.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.gpu import amd_driver
+from omnistat_lite.sources.gpu.held import Candidate, held
+
+_RENDER_NODE = "/dri/renderD"
+_MOST_GPUS = 64  # eight of them in eight partitions each
+
+
+class Agents:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._nodes = amd_driver.topology(context.sys).nodes
+        candidates = [
+            Candidate(str(index), _names(node), node.gpu_id)
+            for index, node in enumerate(self._nodes)
+            if not amd_driver.render_node_hidden(context.dev, _minor(node))
+        ]
+        chosen = held("amd", candidates, replace(context, note=lambda source, reason: None))
+        self._cards = {each.handle: each.card for each in chosen}
+        self.cards_of = functools.lru_cache(1024)(self._cards_of)
+
+    def _cards_of(self, socket_inode: int) -> dict[int, str]:
+        """By index, for the process that has this socket. What cannot be told is left out."""
+        if not self._nodes:  # the indices are the node's, unless the job's GPUs may have been numbered anew
+            granted = self._context.allocation.gpus or []
+            from_zero = set(granted) == set(map(str, range(len(granted))))
+            return {index: str(index) for index in range(len(granted) or _MOST_GPUS) if from_zero}
+        opened = _render_nodes_beside(f"socket:[{socket_inode}]", self._context.proc)
+        seen = [node for node in self._nodes if not opened or _minor(node) in opened]
+        if len(seen) < len(opened):  # it sees GPUs that we do not
+            return {}
+        return {
+            index: self._cards[node.gpu_id] for index, node in enumerate(seen) if node.gpu_id in self._cards
+        }
+
+
+def _minor(node: amd_driver.KfdNode) -> str:
+    return str(node.properties.get("drm_render_minor"))
+
+
+def _names(node: amd_driver.KfdNode) -> tuple[str, ...]:
+    unique_id = node.properties.get("unique_id")
+    return (f"GPU-{unique_id:016x}", node.pci) if unique_id else (node.pci,)
+
+
+def _render_nodes_beside(link: str, proc: Path) -> set[str]:
+    for folder in proc.glob("[0-9]*"):
+        links = []
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            for name in os.listdir(folder / "fd"):
+                with contextlib.suppress(OSError):
+                    links.append(os.readlink(f"{folder}/fd/{name}"))
+        if link in links:
+            return {each.rpartition(_RENDER_NODE)[2] for each in links if _RENDER_NODE in each}
+    return set()
