@@ -109,13 +109,17 @@ def _deliver(address: bytes, message: bytes, linger: float) -> bool:
     return True
 
 
-def annotate(name: str | None) -> None:
-    """Begin a phase from a script, which ends the one before it. None only ends that."""
+def rank() -> int:
     ranks = (
         os.environ.get(variable, "")
         for variable in ("FLUX_TASK_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
     )
-    send("annotate", name or "", next((int(rank) for rank in ranks if rank.isdecimal()), 0), linger=0.2)
+    return next((int(text) for text in ranks if text.isdecimal()), 0)
+
+
+def annotate(name: str | None) -> None:
+    """Begin a phase from a script, which ends the one before it. None only ends that."""
+    send("annotate", name or "", rank(), linger=0.2)
 
 
 def _main(words: list[str]) -> None:

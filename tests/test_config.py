@@ -243,7 +243,7 @@ prometheus_datadir = /scratch/%(UNSET)s
 interval = 2
 """
     )
-    assert warning.endswith("no effect here: counters, enable_kmsg, prometheus_datadir")
+    assert warning.endswith("no effect here: enable_kmsg, prometheus_datadir")
     assert settings.interval == 2
 
 

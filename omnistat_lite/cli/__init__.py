@@ -22,6 +22,7 @@ COMMANDS = (
     "stop",
     "annotate",
     "fom",
+    "trace",
     "report",
     "query",
     "serve",

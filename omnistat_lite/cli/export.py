@@ -7,20 +7,31 @@ import click
 from omnistat_lite import metrics
 from omnistat_lite.cli import options
 from omnistat_lite.cli.reading import opened_job
+from omnistat_lite.launcher.finding import choose_attempts, choose_job
+from omnistat_lite.store.spare import journals_of
 
 
 @click.command()
+@click.option("--kernels", is_flag=True, help="Instead, each traced kernel's totals, under its full name.")
 @options.data
 @options.job
 @options.attempt
 @options.config
-def export(data: str | None, job_id: str | None, attempt: int | None, config: str | None) -> None:
+def export(
+    kernels: bool, data: str | None, job_id: str | None, attempt: int | None, config: str | None
+) -> None:
     """Print every sample of a job as CSV.
 
     \b
     Example:
       omnistat-lite export --job 1234 > 1234.csv
     """
+    if kernels:
+        from omnistat_lite.report.kernels_csv import write_kernels
+
+        chosen = choose_attempts(choose_job(options.settings(config, data), job_id, bool(data)), attempt)
+        write_kernels((journal for each in chosen for journal in journals_of(each)), sys.stdout)
+        return
     from omnistat_lite.report.samples_csv import write_samples
 
     with opened_job(data, job_id, attempt, config) as (client, recordings):

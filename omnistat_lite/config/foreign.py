@@ -18,6 +18,4 @@ _KEYS = {
 
 
 def is_foreign(section: str, key: str) -> bool:
-    if section.startswith("omnistat.collectors.rocprofiler."):  # a profile, named by the user
-        section = "omnistat.collectors.rocprofiler"
     return key in _KEYS.get(section, "").split()

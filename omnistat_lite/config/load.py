@@ -13,7 +13,7 @@ from omnistat_lite.config import values
 from omnistat_lite.config.foreign import is_foreign
 from omnistat_lite.config.ini import Entry, excerpt, read_entries
 from omnistat_lite.config.places import site_defaults
-from omnistat_lite.config.settings import COLLECTORS, Settings
+from omnistat_lite.config.settings import COLLECTORS, PROFILES, Settings
 from omnistat_lite.errors import UsageError
 
 Warn = Callable[[str], None]
@@ -42,9 +42,7 @@ def load_settings(
     name_foreign: bool = True,
 ) -> Settings:
     """`name_foreign` tells of Omnistat's settings that have no effect here."""
-    file = file or environ.get("OMNISTAT_CONFIG")
-    files = [site_defaults(), file and _parse("--config", values.path, file, environ)]
-    entries = _read_files([name for name in files if name], environ, warn, name_foreign)
+    entries = _read_files(files_in_force(file, environ), environ, warn, name_foreign)
 
     overrides = [
         ("victoria_datadir", OLD_DATA_VARIABLE, environ.get(OLD_DATA_VARIABLE) or None),
@@ -72,6 +70,13 @@ def load_settings(
                 f"{given['job_detection_mode'][0]} = squeue: the scheduler is never polled; using file-based"
             )
     return _with_external_server(Settings(**chosen))
+
+
+def files_in_force(file: str | None, environ: Mapping[str, str]) -> list[str]:
+    """The site's, then the user's."""
+    file = file or environ.get("OMNISTAT_CONFIG")
+    files = [site_defaults(), file and _parse("--config", values.path, file, environ)]
+    return [name for name in files if name]
 
 
 def _with_external_server(settings: Settings) -> Settings:
@@ -114,6 +119,8 @@ def _read_files(
             if not entry.section:
                 section = _SECTIONS.get(entry.key, COLLECTORS)
                 raise UsageError(f"{entry.where}: {entry.key} is in no section; put [{section}] above it")
+            if entry.section.startswith(PROFILES) and entry.key in ("counters", "sampling_mode"):
+                continue  # `trace` reads them
             if _SECTIONS.get(entry.key) != entry.section:
                 others.append(entry)
                 continue

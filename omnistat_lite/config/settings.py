@@ -17,6 +17,7 @@ COLLECTORS = "omnistat.collectors"
 ENERGY = "omnistat.energy"
 EXTERNAL = "omnistat.collectors.external"
 FINDINGS = "omnistat.findings"
+PROFILES = "omnistat.collectors.rocprofiler."  # then a name of the user's
 RMS = "omnistat.collectors.rms"
 QUERY = "omnistat.query"
 USERMODE = "omnistat.usermode"
@@ -33,6 +34,9 @@ class Thresholds:
     min_samples: float = _key(FINDINGS, values.factor, 20.0)
     request_minutes: float = _key(FINDINGS, values.factor, 5.0)
     low_gpu_percent: float = _key(FINDINGS, values.factor, 25.0)
+    busy_percent: float = _key(FINDINGS, values.factor, 70.0)
+    empty_sm_percent: float = _key(FINDINGS, values.factor, 20.0)
+    empty_occupancy_percent: float = _key(FINDINGS, values.factor, 5.0)
     low_cpu_percent: float = _key(FINDINGS, values.factor, 65.0)
     imbalance_percent: float = _key(FINDINGS, values.factor, 35.0)
     wait_percent: float = _key(FINDINGS, values.factor, 15.0)

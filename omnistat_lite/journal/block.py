@@ -15,6 +15,7 @@ FORMAT = 1
 MAGIC = b"\x89OLJ"
 MAX_PAYLOAD_BYTES = 16 << 20  # packed or unpacked
 UNINDEXED = "#"  # begins the series of a table that only the journal keeps
+UPTIME = f"{UNINDEXED}uptime"  # seconds since the node booted, which is how profilers tell the time
 HEADER = struct.Struct("<4sIBQqI")  # magic, CRC-32 of all that follows, format, writer, stamp, length
 _CHECKED_FROM = 8
 # What decoding raises for a block whose checksum holds, but that no release wrote

@@ -18,11 +18,15 @@ def new_writer_id() -> int:
     return int.from_bytes(os.urandom(6), "big")
 
 
+def file_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:64]
+
+
 class SegmentWriter:
     """Creates its file with the first block. The folder must exist: where it does not, it is not shared."""
 
     def __init__(self, folder: Path, name: str, writer: int) -> None:
-        self.path = folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:64]}.{writer:012x}{SUFFIX}"
+        self.path = folder / f"{file_name(name)}.{writer:012x}{SUFFIX}"
         self._descriptor: int | None = None
 
     def append(self, block: Block) -> None:

@@ -28,7 +28,7 @@ def journal_samples(job_folder):
             values = iter(numbers[rows:])
             node = contents["labels"]["instance"]
             samples += [(node, name, time_ms, next(values)) for time_ms in numbers[:rows] for name in names]
-    return samples
+    return [sample for sample in samples if not sample[1].startswith("#")]
 
 
 def tick_times(job_folder, node=None):

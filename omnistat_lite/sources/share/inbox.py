@@ -74,6 +74,8 @@ class Inbox(Source):
                         kind, when, own_pid, parent, value, name = line.recv(2048).decode().split(" ", 5)
                         # In a container's own numbering, the parent's pid would mean nothing here.
                         if self._is_the_jobs(pid, int(parent) if int(own_pid) == pid else None):
+                            if kind == "look":  # one of our commands has its costs booked before it ends
+                                self._tracker.look()
                             now = uptime()
                             self._take(
                                 kind,

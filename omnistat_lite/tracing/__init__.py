@@ -1,0 +1,1 @@
+"""Runs ROCm's rocprofv3, and adds its files to a job's journal."""
