@@ -133,7 +133,9 @@ def test_a_busy_gpu_with_few_sms_at_work_wastes_the_rest():
     (found,) = job.findings()
     assert (found.rule, found.gpus) == ("busy-but-empty", ["n0 GPU 0"])
     assert (found.wasted_gpu_hours, found.wasted_kwh) == pytest.approx((0.9, 0.45))
-    assert "looked 100% busy while SM activity averaged 10% and occupancy averaged 2%" in found.message
+    assert (
+        "looked 100% busy, but in kernels SM activity averaged 10% and occupancy averaged 2%" in found.message
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,7 +148,7 @@ def test_a_busy_gpu_with_few_sms_at_work_wastes_the_rest():
         (95, {"sm": NAN, "occupancy": NAN}, {}, []),
         (95, {"sm": [5, NAN, NAN], "occupancy": NAN}, {}, []),
         (95, {"sm": 5, "occupancy": NAN}, {}, ["busy-but-empty"]),
-        (95, {"sm": 25}, {}, []),
+        (75, {"sm": 18}, {}, []),  # 24 % while a kernel runs
         (95, {"sm": 25}, {"empty_sm_percent": 30}, ["busy-but-empty"]),
         (10, {"sm": 5, "occupancy": 2}, {}, ["low-gpu-use"]),
         ([0, 95, 95], {"sm": [0, 25, 25]}, {}, ["idle-start"]),

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from pypdf import PdfReader
+from support.gpus import constant
+from support.nvidia import Gpu, simulate_nvidia
 
 from omnistat_lite import metrics
 from omnistat_lite.analysis import kernels
@@ -147,7 +149,7 @@ def test_the_plot_has_each_gpus_kernel_time_and_nothing_where_no_trace_ran(jobs)
     assert np.allclose(first.loc[:40], 50.002)
     assert first.loc[40:60].isna().all()
     assert np.allclose(first.loc[60:], 25)
-    assert panel.mean["b GPU 1"].mean() == pytest.approx(0.107)  # without the unmatched trace
+    assert panel.mean["b GPU 1"].sum() / 100 * 0.25 == pytest.approx(0.107)  # without the unmatched trace
 
 
 def test_rates_are_over_the_kernel_time_of_the_traces_that_have_all_their_counters(jobs):
@@ -183,6 +185,19 @@ def test_a_long_name_stays_text_and_within_the_page(jobs, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "&lt;script&gt;alert" in page
     assert "<script>alert" not in page
+
+
+@pytest.mark.full
+def test_gpm_reaches_the_report_and_the_finding(tool):
+    no_video = {"decoder": constant(0), "encoder": constant(0)}
+    empty = Gpu(utilization=constant(99), busy_multiprocessors=constant(4), tensor=None, **no_video)
+    env = simulate_nvidia(tool.folder / "nvidia", [Gpu(**no_video), empty]) | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    tool("run", "--no-report", "--interval", "0.1", "sleep", "4", env=env)
+    summary = tool.report()
+    means = {key: round(stat["mean"]) for key, stat in summary["gpus"][1]["activity_percent"].items()}
+    assert means == {"sm": 4, "occupancy": 15, "fp64": 1, "fp32": 6, "fp16": 3, "memory_bandwidth": 18}
+    (found,) = (each for each in summary["findings"] if each["rule"] == "busy-but-empty")
+    assert [name[-5:] for name in found["gpus"]] == ["GPU 1"]
 
 
 def test_too_many_names_keep_the_totals_exact_and_no_figure_wrong(monkeypatch):

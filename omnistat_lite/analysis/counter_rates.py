@@ -50,5 +50,7 @@ def counter_rates(writers: Mapping[Writer, Mapping[str, float]]) -> list[Counter
             times = [found.get(KERNEL_NS, 0) for found in complete.values()]
             seconds = sum(times) / 1e9 if all(times) else None
             rate = total / seconds if seconds else None
-            rates.append(CounterRate(name, unit, total, seconds, rate, len({w[:2] for w in complete})))
+            gpus = {writer[:2] for writer in complete}
+            known = all(card[:1].isdecimal() for _, card in gpus)
+            rates.append(CounterRate(name, unit, total, seconds, rate, len(gpus) if known else None))
     return rates

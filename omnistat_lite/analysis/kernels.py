@@ -107,7 +107,7 @@ class _Plot:
         if len(times) < 2 or not covered.any():
             return
         grown = np.interp(self._ends, times, values) - np.interp(self._starts, times, values)
-        gpu = samples.labels.get("instance", ""), samples.labels.get("card", "unknown")
+        gpu = samples.labels.get("instance", ""), samples.labels.get("card", "?")
         percent = self._percent.setdefault(gpu, np.full(len(grown), np.nan))
         percent[covered] = (np.nan_to_num(percent) + grown / 1e4 / (self._ends - self._starts))[covered]
 

@@ -138,7 +138,7 @@ class CounterRate:
     total: float
     seconds: float | None  # in which the counted kernels ran, added up over the GPUs
     per_second: float | None
-    gpus: int  # on which it was counted
+    gpus: int | None  # on which it was counted
 
 
 @dataclass

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from omnistat_lite.analysis.findings.evidence import Evidence, Verdict
+from omnistat_lite.analysis.curves import Array
+from omnistat_lite.analysis.findings.evidence import Evidence, Mask, Verdict
 from omnistat_lite.analysis.findings.wording import finding
 from omnistat_lite.analysis.summary import GpuUsage
 from omnistat_lite.analysis.units import show
@@ -18,7 +19,7 @@ def busy_but_empty(seen: Evidence) -> Verdict | None:
     if not any(gpu.activity_percent for gpu in gpus):
         return None
     working = seen.busy >= limits.busy_percent
-    sm, occupancy = (seen.mean(np.where(working, each, np.nan)) for each in (seen.sm, seen.occupancy))
+    sm, occupancy = (_in_kernels(seen, working, each) for each in (seen.sm, seen.occupancy))
     few_sms = sm < limits.empty_sm_percent
     # Good matrix kernels keep few warps, so low occupancy counts only if no unit has much to do.
     few_warps = (occupancy < limits.empty_occupancy_percent) & np.array([_quiet(gpu) for gpu in gpus])
@@ -32,7 +33,9 @@ def busy_but_empty(seen: Evidence) -> Verdict | None:
         for name, means in (("SM activity", sm), ("occupancy", occupancy))
         if not np.isnan(means[empty]).all()
     ]
-    evidence = f"looked {show(seen.busy[when].mean(), 'percent')} busy while {' and '.join(figures)}."
+    evidence = (
+        f"looked {show(seen.busy[when].mean(), 'percent')} busy, but in kernels {' and '.join(figures)}."
+    )
     advice = (
         "Give each kernel more to do: a larger batch or grid, fused kernels, or several ranks on a GPU."
         " A rank that waits in a collective looks the same."
@@ -40,6 +43,13 @@ def busy_but_empty(seen: Evidence) -> Verdict | None:
     # Only idle SMs are surely wasted. What more warps would gain is unknown.
     lost = np.where(when & few_sms, (seen.busy - seen.sm) / 100, 0)
     return Verdict(finding(seen, "busy-but-empty", evidence, advice, gpus=empty, lost_gpus=lost))
+
+
+def _in_kernels(seen: Evidence, working: Mask, values: Array) -> Array:
+    """GPM's means include the time between kernels, of which utilisation already tells."""
+    both = working & ~np.isnan(values)
+    inside, busy = (seen.mean(np.where(both, each, np.nan)) for each in (values, seen.busy))
+    return np.asarray(100 * inside / np.maximum(busy, 1))
 
 
 def _quiet(gpu: GpuUsage) -> bool:
