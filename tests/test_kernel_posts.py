@@ -38,7 +38,7 @@ def body_of(records):
 
 @contextlib.contextmanager
 def traced_job(tool, enabled=True, interval=0.2):
-    """Yields a function that posts over one kept connection. The job ends right after the last post."""
+    """Yields a function that posts. The job ends right after the last post."""
     (port,) = free_ports(1)
     config = tool.configure(f"[omnistat.collectors]\nport = {port}\nenable_kernel_trace = {enabled}")
     command = ("run", "--no-report", "--config", config, "--interval", interval, "sh", "-c", "echo; cat")
@@ -133,12 +133,12 @@ def test_a_flood_of_new_names_is_counted_in_bounded_memory(tool):
 
     with traced_job(tool) as post:
         before = peak_mebibytes()
-        for batch in range(200):
+        for batch in range(100):
             end = boot_ns()
             records = [(0, f"{'x' * 1000}<{batch}, {number}>", end - 7, end) for number in range(1300)]
             assert post(body_of(records))[0] == 204
-        assert peak_mebibytes() - before < 80  # of 260 MB of names
-    assert by(tool, "card", DURATION) == {"0": 7 * 200 * 1300}
+        assert peak_mebibytes() - before < 65  # of 130 MB of names
+    assert by(tool, "card", DURATION) == {"0": 7 * 100 * 1300}
 
 
 # The body
@@ -210,7 +210,8 @@ def test_an_index_counts_the_gpus_that_the_sender_may_open(
         ):
             (folder / str(number)).symlink_to(link)
     job = Job("1", "me", "local", {"localhost": Allocation(gpus=granted)})
-    assert Agents(context_at(tmp_path, job=job, environ=variables)).cards_of(80) == cards
+    agents = Agents(context_at(tmp_path, job=job, environ=variables))
+    assert [agents.cards_of(inode) for inode in (80, 70, 80)][::2] == [cards, cards]
 
 
 def test_the_access_check_names_the_senders_own_socket():

@@ -40,6 +40,7 @@ def serve_in_background(app: Flask, *listeners: socket.socket, threads: int = 2)
         ident="omnistat-lite",
         max_request_body_size=app.config["MAX_CONTENT_LENGTH"] or MAX_REQUEST_BYTES,
         max_request_header_size=64 << 10,
+        recv_bytes=256 << 10,  # each read costs a round of the server's loop
         asyncore_loop_timeout=30,  # an idle server has no reason to wake
         asyncore_use_poll=True,
     )

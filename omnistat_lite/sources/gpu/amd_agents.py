@@ -7,8 +7,9 @@ a cgroup confines to one GPU each all say 0. ROCm opens the render node of every
 from __future__ import annotations
 
 import contextlib
-import functools
+import itertools
 import os
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,21 +32,29 @@ class Agents:
         ]
         chosen = held("amd", candidates, replace(context, note=lambda source, reason: None))
         self._cards = {each.handle: each.card for each in chosen}
-        self.cards_of = functools.lru_cache(1024)(self._cards_of)
+        self._senders: deque[Path] = deque(maxlen=_MOST_GPUS)  # looked at first: each post has a new socket
 
-    def _cards_of(self, socket_inode: int) -> dict[int, str]:
+    def cards_of(self, socket_inode: int) -> dict[int, str]:
         """By index, for the process that has this socket. What cannot be told is left out."""
         if not self._nodes:  # the indices are the node's, unless the job's GPUs may have been numbered anew
             granted = self._context.allocation.gpus or []
             from_zero = set(granted) == set(map(str, range(len(granted))))
             return {index: str(index) for index in range(len(granted) or _MOST_GPUS) if from_zero}
-        opened = _render_nodes_beside(f"socket:[{socket_inode}]", self._context.proc)
+        opened = self._render_nodes_beside(f"socket:[{socket_inode}]")
         seen = [node for node in self._nodes if not opened or _minor(node) in opened]
         if len(seen) < len(opened):  # it sees GPUs that we do not
             return {}
         return {
             index: self._cards[node.gpu_id] for index, node in enumerate(seen) if node.gpu_id in self._cards
         }
+
+    def _render_nodes_beside(self, link: str) -> set[str]:
+        for process in itertools.chain(list(self._senders), self._context.proc.glob("[0-9]*")):
+            if link in (links := _open_files(process)):
+                if process not in self._senders:
+                    self._senders.appendleft(process)
+                return {each.rpartition(_RENDER_NODE)[2] for each in links if _RENDER_NODE in each}
+        return set()
 
 
 def _minor(node: amd_driver.KfdNode) -> str:
@@ -57,13 +66,10 @@ def _names(node: amd_driver.KfdNode) -> tuple[str, ...]:
     return (f"GPU-{unique_id:016x}", node.pci) if unique_id else (node.pci,)
 
 
-def _render_nodes_beside(link: str, proc: Path) -> set[str]:
-    for folder in proc.glob("[0-9]*"):
-        links = []
-        with contextlib.suppress(OSError):  # it has ended, or is another user's
-            for name in os.listdir(folder / "fd"):
-                with contextlib.suppress(OSError):
-                    links.append(os.readlink(f"{folder}/fd/{name}"))
-        if link in links:
-            return {each.rpartition(_RENDER_NODE)[2] for each in links if _RENDER_NODE in each}
-    return set()
+def _open_files(process: Path) -> list[str]:
+    links = []
+    with contextlib.suppress(OSError):  # it has ended, or is another user's
+        for name in os.listdir(process / "fd"):
+            with contextlib.suppress(OSError):
+                links.append(os.readlink(f"{process}/fd/{name}"))
+    return links
