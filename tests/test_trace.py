@@ -9,15 +9,20 @@ from collections import Counter
 
 import pytest
 from conftest import open_folder
+from hypothesis import given
+from hypothesis import strategies as st
 from support import rocprofv3
+from support.central import Central
 from support.gpus import Gpu, simulate_amd
 from support.record import journal_samples
 from support.rocprofv3 import COUNTER_COLUMNS, KERNEL_COLUMNS, counted, dispatch, write_agents, write_csv
-from support.tool import Tool
+from support.tool import CHECKOUT, Tool
+from support.waiting import wait_for
 
 from omnistat_lite.config.profiles import counter_sets
 from omnistat_lite.errors import UsageError
 from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.journal.kernels import Tally, kernel_label, ledger_entries
 from omnistat_lite.metrics import split_series
 from omnistat_lite.report.kernels_csv import write_kernels
 from omnistat_lite.tracing.files import TraceFile, find_files
@@ -244,6 +249,71 @@ def test_agents_by_each_numbering_and_never_by_a_guess(tmp_path):
     file = TraceFile(tmp_path / "kernel_trace.csv")
     for agent, bus in {"Agent 2": 2, "GPU 0": 1, "Agent 3": 2, "1": 1, "2": None, "Agent 9": None}.items():
         assert file.addresses([agent]).get(agent) == (bus and f"0000:0{bus}:00.0")
+
+
+@given(st.lists(st.tuples(st.text(max_size=3), st.integers(0, 10**4), st.integers(0, 99), st.booleans())))
+def test_a_tally_taken_at_any_moments_rises_from_zero_to_the_totals(dispatches):
+    tally, blocks, truth = Tally("t", 1000, 500), [], Counter()
+    for kernel, end_ms, duration_ns, take in dispatches:
+        tally.add("0", kernel, end_ms, duration_ns)
+        truth[kernel] += duration_ns
+        blocks += tally.take(end_ms) if take else []
+    tables = [table for block in blocks + tally.finish(9500) for table in block]
+    kept, samples = Counter(), {}
+    for _, kernel, _, duration_ns in ledger_entries(tables):
+        kept[kernel] += duration_ns
+    assert kept == truth
+    for table in (each for each in tables if each.indexed):
+        label = split_series(table.series[1])[1]["kernel"]
+        samples.setdefault(label, []).extend(zip(table.times, table.values[1::2]))
+    for times, values in (zip(*each) for each in samples.values()):
+        assert (list(times), list(values), values[0]) == (sorted(set(times)), sorted(values), 0)
+    last = {label: each[-1][1] for label, each in samples.items()}
+    assert last == {kernel_label(kernel): total for kernel, total in truth.items()}
+    assert len(last) == len(truth)
+
+
+def test_without_its_python_the_command_still_runs(tool):
+    shutil.copy(CHECKOUT / "scripts/omnistat-lite", tool.folder)
+    (tool.folder / "omnistat-lite-main").write_text("#!/gone/python\n")
+    assert "Python is missing" in tool.shell("./omnistat-lite trace -- sh -c 'exit 5'", status=5).stderr
+
+
+@pytest.mark.full
+def test_a_trace_that_cannot_be_added_is_left_for_an_import_into_the_running_job(tool):
+    script = """
+        omnistat-lite start --interval 0.1
+        omnistat-lite trace -- sh -c '$APP 1; mv omnistat-data/*/journal aside; exit 6' 2> said
+        echo $? >&2
+        mv aside $(echo omnistat-data/*)/journal
+        eval "$(cut -d"'" -f2 said)"
+        omnistat-lite query 'last_over_time(omnistat_kernel_dispatch_count[1h] offset -1m)' --format csv
+        rm -r "$(grep -o '/[^ ]*/omnistat-trace-[^/ ]*' said | head -1)"
+        omnistat-lite stop
+    """
+    done = tool.shell(script, env=rocprofv3.install(tool))
+    assert "6" in done.stderr.splitlines()
+    (row,) = csv.DictReader(done.stdout.splitlines()[1:3])
+    assert (row["value"], row.get("clock")) == ("3", None)
+
+
+@pytest.mark.full
+def test_an_external_server_gets_each_traced_sample_once(tool, tmp_path):
+    with Central(tmp_path) as central:
+        urls = f"external_write_url = {central.write_url}\nexternal_read_url = {central.read_url}"
+        environ = rocprofv3.install(tool) | {
+            "OMNISTAT_CONFIG": tool.configure(f"[omnistat.usermode]\n{urls}")
+        }
+        tool("run", "--no-report", "sh", "-c", "omnistat-lite trace -- $APP 1", env=environ)
+        write_csv(tool.folder / "out/kernel_trace.csv", KERNEL_COLUMNS, [dispatch(1, "k", 5, 5)])
+        for _ in range(2):
+            tool("trace", "--import", "out", env=environ)
+        job = JobFolder(tool.job_folder).load()
+        truth = sorted(
+            (node, name.partition("{")[0], at) for node, name, at, _ in journal_samples(tool.job_folder)
+        )
+        assert totals(tool.job_folder, COUNT) == {(): 4}
+        wait_for(lambda: central.samples(job.id, job.user) == truth, "just the journal's samples", pause=0.2)
 
 
 def test_profiles(tool):

@@ -35,7 +35,8 @@ def shortened(name: str, limit: int = metrics.MAX_LABEL_CHARACTERS) -> str:
 
 
 def kernel_label(name: str) -> str:
-    return name if name and name != OTHER and metrics.clean_label(name) == name else shortened(name)
+    fits = name and name != OTHER and metrics.clean_label(name) == name
+    return name if fits else metrics.clean_label(shortened(name))
 
 
 class Tally:
