@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -56,21 +58,40 @@ def venv(tmp_path):
     shutil.rmtree(folder, ignore_errors=True)  # pytest would keep hundreds of megabytes
 
 
+def lowest_versions(clone):
+    declared = re.search(r"^dependencies = \[(.*?)^\]", (clone / "pyproject.toml").read_text(), re.M | re.S)[
+        1
+    ]
+    pins = [f"{name}=={version}" for name, version in re.findall(r'"([\w-]+)>=([\d.]+)', declared)]
+    assert len(pins) == len(declared.split()), "every dependency declares its lowest version"
+    return pins
+
+
+def source_package(clone):
+    wanted = set(run("git", "ls-files", "-z", cwd=clone).split("\0")) - {"", ".gitignore", ".ci/run"}
+    run(sys.executable, "-m", "build", "--sdist", cwd=clone)
+    [package] = clone.glob("dist/*.tar.gz")
+    with tarfile.open(package) as archive:
+        assert wanted - {name.partition("/")[2] for name in archive.getnames()} == set()
+    return package
+
+
 def pip_arguments(way, clone):
-    if way == "wheel":
-        # By way of the source archive, so that a file missing from that shows too.
-        run(sys.executable, "-m", "build", cwd=clone)
-        return list(clone.glob("dist/*.whl"))
+    if way == "source":
+        return [source_package(clone)]
+    if way in ("wheel", "lowest"):
+        run(sys.executable, "-m", "build", "--wheel", cwd=clone)
+        return [*clone.glob("dist/*.whl"), *(lowest_versions(clone) if way == "lowest" else ())]
     return [f"git+{clone.as_uri()}"] if way == "git" else ["-r", "requirements.txt"]
 
 
 @pytest.mark.parametrize(
     ("way", "python"),
     [
-        ("wheel", "3.9"),
-        ("git", "newest"),
-        ("requirements", "newest"),
+        ("lowest", "3.9"),
+        ("source", "newest"),
         pytest.param("wheel", "newest", marks=pytest.mark.full),
+        pytest.param("git", "newest", marks=pytest.mark.full),
         pytest.param("git", "3.9", marks=pytest.mark.full),
         pytest.param("requirements", "3.9", marks=pytest.mark.full),
     ],
