@@ -1,4 +1,7 @@
-"""Every setting, with its default. Parsed once, then passed around."""
+"""Every setting, with its default and its description. Parsed once, then passed around.
+
+scripts/list-settings makes docs/settings.md and the sample configuration from this file.
+"""
 
 from __future__ import annotations
 
@@ -32,72 +35,136 @@ class Thresholds:
     """Where each finding begins."""
 
     min_samples: float = _key(FINDINGS, values.factor, 20.0)
+    """Rules about use need this many samples."""
     request_minutes: float = _key(FINDINGS, values.factor, 5.0)
+    """Advice on the memory and time asked for needs a job this long."""
     low_gpu_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """`low-gpu-use`: the GPUs' mean utilisation is below this."""
     busy_percent: float = _key(FINDINGS, values.factor, 70.0)
+    """`busy-but-empty`: a GPU counts as busy from this utilisation on."""
     empty_sm_percent: float = _key(FINDINGS, values.factor, 20.0)
+    """`busy-but-empty`: a busy GPU's SM activity is below this."""
     empty_occupancy_percent: float = _key(FINDINGS, values.factor, 5.0)
+    """`busy-but-empty`: a busy GPU's occupancy is below this."""
     low_cpu_percent: float = _key(FINDINGS, values.factor, 65.0)
+    """`low-cpu-use`: a job without GPUs keeps less than this of its physical cores busy."""
     imbalance_percent: float = _key(FINDINGS, values.factor, 35.0)
+    """`imbalance`: one side does this much less than the other."""
     wait_percent: float = _key(FINDINGS, values.factor, 15.0)
+    """`idle-start` and `stall`: one wait takes this much of the job."""
     wait_minutes: float = _key(FINDINGS, values.factor, 30.0)
+    """`idle-start` and `stall`: or it takes this long."""
     starved_percent: float = _key(FINDINGS, values.factor, 20.0)
+    """`starved-gpu`: this much of the GPUs' time is lost while cores or I/O are saturated."""
     memory_request_percent: float = _key(FINDINGS, values.factor, 30.0)
+    """`memory-request`: the peak is less than this of the memory asked for."""
     time_request_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """`time-request`: the job took less than this of its time limit."""
     memory_limit_percent: float = _key(FINDINGS, values.factor, 90.0)
+    """`memory-limit`: the peak reaches this much of the limit."""
     memory_growth_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """`memory-growth`: memory rises steadily by this much after the warm-up."""
     throttled_percent: float = _key(FINDINGS, values.factor, 10.0)
+    """`throttled`: a GPU is slowed for this much of the time."""
     corrected_errors: float = _key(FINDINGS, values.factor, 100.0)
+    """`ecc-errors`: one GPU corrects this many. An error that it cannot correct always counts."""
     gap_percent: float = _key(FINDINGS, values.factor, 5.0)
+    """`data-gap`: this much of a node's time has no samples."""
 
 
 @dataclass(frozen=True)
 class Settings(Thresholds):
     """Plain JSON values only: collectors on other nodes get a copy. Paths are absolute."""
 
-    port: int | None = _key(COLLECTORS, values.port, None)  # None: any free one
-    allowed_ips: str | None = _key(COLLECTORS, values.networks, None)  # joined by commas. None: no filter
+    port: int | None = _key(COLLECTORS, values.port, None)
+    """The port of each node's collector. In a job, empty or `auto` takes a free one, as does a busy port."""
+    allowed_ips: str | None = _key(COLLECTORS, values.networks, None)  # joined by commas
+    """Who may read `collector`, such as `127.0.0.1, 10.1.0.0/16`. Empty or `0.0.0.0`: anyone."""
     token_file: str | None = _key(COLLECTORS, values.path, None)
+    """A file with the token that `collector` asks of its readers. `OMNISTAT_TOKEN` beats it."""
     rdc_raw_units: bool = _key(COLLECTORS, values.switch, False)
+    """`collector --rdc-port` answers in Hz, millidegrees, microwatts and bytes, as RDC's server does."""
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
+    """AMD GPUs, on nodes that have them."""
     enable_nvml: bool = _key(COLLECTORS, values.switch, True)
+    """NVIDIA GPUs, on nodes that have them."""
     enable_gpm: bool = _key(COLLECTORS, values.switch, True)
+    """NVIDIA's hardware counters and occupancy, on Hopper and later."""
     enable_kernel_trace: bool = _key(COLLECTORS, values.switch, False)
+    """Take kernel dispatches from Omnistat's tracing library, at localhost on `port`, or else on 8001."""
     enable_host_metrics: bool = _key(COLLECTORS, values.switch, True)
+    """CPU, memory and disks."""
     enable_network: bool = _key(COLLECTORS, values.switch, True)
+    """Network traffic: Ethernet, InfiniBand, RoCE and Slingshot."""
     enable_rms: bool = _key(COLLECTORS, values.switch, True)
+    """Follow the job file, which says which job the samples belong to."""
     enable_vendor_counters: bool = _key(COLLECTORS, values.switch, True)
+    """Energy of the CPUs, memory and node, from RAPL or Cray's counters."""
     enable_external: bool = _key(COLLECTORS, values.switch, True)
+    """Run `script`, if one is named."""
     enable_ras_ecc: bool = _key(COLLECTORS, values.switch, True)
+    """ECC errors of AMD GPUs."""
     enable_power_cap: bool = _key(COLLECTORS, values.switch, True)
+    """The power cap of AMD GPUs."""
     enable_cu_occupancy: bool = _key(COLLECTORS, values.switch, True)
+    """Occupied compute units of AMD GPUs."""
     enable_xgmi: bool = _key(COLLECTORS, values.switch, True)
+    """XGMI traffic of AMD GPUs."""
     enable_vcn: bool = _key(COLLECTORS, values.switch, True)
+    """Use of the video decoders of AMD GPUs."""
     rocm_path: str | None = _key(COLLECTORS, values.path, None)
+    """Where ROCm is installed. Empty: look for it."""
     script: str | None = _key(EXTERNAL, values.command, None)  # for shlex.split
+    """A command line that prints Prometheus lines. It runs on each node, at most once a second."""
     timeout_secs: float = _key(EXTERNAL, values.time_limit, 10.0)
+    """A run that takes longer is killed, and its output discarded."""
     working_dir: str | None = _key(EXTERNAL, values.path, None)  # set whenever a script is loaded
+    """Where the script runs. Empty: the folder in which omnistat-lite was started."""
     co2_grams_per_kwh: float | None = _key(ENERGY, values.factor, None)
+    """Your site's factor. Reports show CO2 only if it is set."""
     price_per_kwh: float | None = _key(ENERGY, values.factor, None)
+    """Your site's price. Reports show a cost only if it is set."""
     currency: str | None = _key(ENERGY, values.text, None)
+    """Shown beside the cost, such as `EUR`."""
     job_detection_mode: str = _key(RMS, values.detection_mode, "file-based")
+    """The only mode: the scheduler is never polled."""
     job_detection_file: str | None = _key(RMS, values.path, None)
+    """The job file on each node. Empty: none in a job, and `/tmp/omni_rmsjobinfo` for `collector`."""
     job_detection_folder: str = _key(RMS, values.path, "/run/omnistat-lite/jobs")
+    """For `collector`: a folder with one job file for each job, which names its GPUs."""
     step_detection_file: str = _key(RMS, values.path, "/tmp/omni_rmsjobinfo_step")
+    """While this file exists, it stands in for the job file. It gives `rmsjob_info` its `jobstep`."""
     host_skip: str | None = _key(RMS, values.pattern, None)
+    """Nodes whose short name starts with this regular expression, such as `login.*`, read neither file."""
     enable_annotations: bool = _key(RMS, values.switch, True)
+    """Read `/tmp/omnistat_<user>_annotate.json`, and give the metric `rmsjob_annotations`."""
     system_name: str | None = _key(QUERY, values.text, None)
-    interval: float | None = _key(USERMODE, values.interval, None)  # None: chosen from the job's size
+    """The cluster's name, shown in reports."""
+    interval: float | None = _key(USERMODE, values.interval, None)
+    """The time between samples, such as `10` or `500ms`. Empty or `auto`: 1 s, longer for big jobs."""
     exporter_corebinding: int | None = _key(USERMODE, values.core, None)
+    """Keep each node's collector, with its children, on this core. Empty: any of the job's."""
     victoria_corebinding: int | None = _key(USERMODE, values.core, None)
+    """Keep the job's VictoriaMetrics on this core. Empty: any of the job's."""
     victoria_binary: str | None = _key(USERMODE, values.program, None)
+    """The VictoriaMetrics program. Empty: look beside omnistat-lite, on `PATH`, then in your cache."""
     victoria_datadir: str = _key(USERMODE, values.path, "omnistat-data")
-    victoria_logfile: str | None = _key(USERMODE, values.path, None)  # None: the job's job.log
-    external_victoria: bool | None = _key(USERMODE, values.switch, None)  # None: if there is a write URL
+    """Each job gets a folder in here. Variables work: `/scratch/%(USER)s/omnistat`."""
+    victoria_logfile: str | None = _key(USERMODE, values.path, None)
+    """VictoriaMetrics's log. Empty: `job.log` in the job's folder."""
+    external_victoria: bool | None = _key(USERMODE, values.switch, None)
+    """Use a central server. Empty: if `external_write_url` is set. False: only `push` uses it."""
     external_write_url: str | None = _key(USERMODE, values.url, None)
-    external_read_url: str | None = _key(USERMODE, values.url, None)  # None: the same
+    """The central server. For a cluster, such as `http://vminsert:8480/insert/0/prometheus`."""
+    external_read_url: str | None = _key(USERMODE, values.url, None)
+    """Empty: the same. For a cluster, such as `http://vmselect:8481/select/0/prometheus`."""
     external_victoria_endpoint: str | None = _key(USERMODE, values.address, None)
+    """Omnistat's way to name the server's host. It needs `external_victoria = True`."""
     external_victoria_port: int | None = _key(USERMODE, values.port, None)
+    """The port that goes with `external_victoria_endpoint`."""
     external_ca_file: str | None = _key(USERMODE, values.path, None)
+    """The PEM certificate of the authority that signed the server's. Empty: the public ones."""
     external_credentials_file: str | None = _key(USERMODE, values.path, None)
+    """One line: `user:password`, or a bearer token. `OMNISTAT_EXTERNAL_CREDENTIALS` beats it."""
     external_proxy: str | None = _key(USERMODE, values.address, None)
+    """An HTTP proxy to the server that needs no login. `http_proxy` and its kin are ignored."""
