@@ -28,7 +28,7 @@ def recording(data, job_id, seconds=600, start_ms=DAY_MS, scheduler="slurm", **f
 def summary_of(seconds, memory=GIB, state="finished", findings=()):
     summary = made_up_summary(1, 1, seconds)
     summary.job.state, summary.findings = state, list(findings)
-    summary.totals.memory_max_bytes, summary.totals.memory_allocated_bytes = memory, 64 * GIB
+    summary.totals.max_memory_bytes, summary.totals.memory_allocated_bytes = memory, 64 * GIB
     return summary
 
 
@@ -62,7 +62,7 @@ def test_a_real_array_is_one_row_and_its_tasks_are_summed_up_once(slurm, tool):
         with open(f"{task['folder']}/job.json") as file:
             facts = json.load(file)
         assert task["seconds"] == pytest.approx((facts["end_ms"] - facts["start_ms"]) / 1000)
-        assert task["memory_max_bytes"] > 0
+        assert task["max_memory_bytes"] > 0
     text = tool("jobs", "--job", array, "--wait", "0")
     assert text.stderr == ""
     assert f"{array}_7: exit 7" in text.stdout
@@ -73,13 +73,13 @@ def test_a_report_saves_the_figures_and_a_second_attempt_outdates_them(tool):
     tool("run", "--no-report", "--interval", "0.1", "sleep", "0.3")
     summary = tool.report()
     (row,) = listed(tool, "--wait", "0")
-    assert row["memory_max_bytes"] == summary["totals"]["memory_max_bytes"] > 0
+    assert row["max_memory_bytes"] == summary["totals"]["max_memory_bytes"] > 0
 
     (first,) = find_recordings(tool.data, None)
     recording(tool.data, first.job.id, 5, first.job.end_ms + 60_000, "local")
     done = tool("jobs", "--json", "--wait", "0")
     (row,) = json.loads(done.stdout)["jobs"]
-    assert (row["attempts"], row["summarised"], row["memory_max_bytes"]) == (2, False, None)
+    assert (row["attempts"], row["summarized"], row["max_memory_bytes"]) == (2, False, None)
     assert row["seconds"] == pytest.approx(summary["job"]["seconds"] + 5)
     assert "1 job not summed up yet" in done.stderr
 
@@ -151,7 +151,7 @@ def test_an_array_gets_its_spread_outliers_and_a_request_that_fits_all(tool, sch
     assert array["spread"]["seconds"] == {"min": 590, "median": 610, "max": 3000, "tasks": 5}
     assert array["spread"]["energy_joules"] is None
     odd = {(each["task"], each["figure"]) for each in array["outliers"]}
-    assert odd == {(task, "seconds"), (task, "memory_max_bytes")}
+    assert odd == {(task, "seconds"), (task, "max_memory_bytes")}
     assert all(flag in array["advice"] for flag in flags), array["advice"]
     assert [(each["id"], each["seconds"]) for each in listed(tool, "--job", task)] == [(task, 3000)]
 

@@ -96,7 +96,7 @@ def test_our_own_use_is_left_out_and_given_apart(tool):
     tool.shell("omnistat-lite start --interval 0.05; sleep 4; omnistat-lite stop")
     summary = tool.report()
     assert summary["nodes"][0]["cpu_seconds"] < 0.15 < summary["overhead"]["cpu_seconds"]
-    assert summary["nodes"][0]["memory_bytes"]["max"] < 25 * MIB < summary["overhead"]["memory_max_bytes"]
+    assert summary["nodes"][0]["memory_bytes"]["max"] < 25 * MIB < summary["overhead"]["max_memory_bytes"]
 
 
 def process(pid, name, cpu_ticks, anonymous_mib, cgroup, read=0):

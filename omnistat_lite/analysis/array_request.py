@@ -19,7 +19,7 @@ def request_advice(tasks: Sequence[ListedJob], limits: Thresholds) -> str:
     if max(task.figures.longest_attempt_seconds or 0 for task in tasks) < 60 * limits.request_minutes:
         return f"No advice: no task ran for {limits.request_minutes:g} minutes."
     uses = {
-        "memory": [(task.figures.memory_max_bytes, task.figures.memory_allocated_bytes) for task in tasks],
+        "memory": [(task.figures.max_memory_bytes, task.figures.memory_allocated_bytes) for task in tasks],
         "time": [(task.figures.longest_attempt_seconds, task.job.time_limit_seconds) for task in tasks],
     }
     flags, caveats = [], []

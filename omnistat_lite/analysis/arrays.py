@@ -13,7 +13,7 @@ NOTICEABLE = {
     "seconds": 10,
     "gpu_utilization_percent": 10,
     "cpu_cores_mean": 0.25,
-    "memory_max_bytes": 128 << 20,
+    "max_memory_bytes": 128 << 20,
     "energy_joules": 3600,
 }
 _FEWEST_PEERS = 4

@@ -15,6 +15,7 @@ from omnistat_lite.job.folder import Recording, replacing
 FORMAT = 1
 SEVERITIES = ("critical", "warning", "info")  # worst first
 _MAX_BYTES = 1 << 20
+_STORED_AS = {"max_memory_bytes": "memory_max_bytes"}
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Figures:
     longest_attempt_seconds: float | None = None
     gpu_utilization_percent: float | None = None
     cpu_cores_mean: float | None = None
-    memory_max_bytes: float | None = None
+    max_memory_bytes: float | None = None
     memory_allocated_bytes: float | None = None
     energy_joules: float | None = None
     finding_rule: str | None = None
@@ -41,7 +42,7 @@ class Figures:
             max((each.seconds for each in summary.attempts), default=summary.job.seconds),
             totals.gpu_utilization_percent,
             totals.cpu_cores_mean,
-            totals.memory_max_bytes,
+            totals.max_memory_bytes,
             totals.memory_allocated_bytes,
             totals.energy_joules,
             *((worst.rule, worst.severity, worst.message) if worst else ()),
@@ -57,7 +58,8 @@ def save_headline(recordings: Sequence[Recording], summary: Summary) -> bool:
         covers, before = _covered(recordings), _read(recordings[-1]).get("covers")
         if isinstance(before, list) and len(before) > len(covers) and before[-len(covers) :] == covers:
             return False  # the whole job's figures are not to give way to one attempt's
-        record = {"format": FORMAT, "covers": covers, **asdict(Figures.of(summary))}
+        figures = {_STORED_AS.get(key, key): value for key, value in asdict(Figures.of(summary)).items()}
+        record = {"format": FORMAT, "covers": covers, **figures}
         with replacing(folder.headline) as draft:
             draft.write_text(json.dumps(record, indent=1, allow_nan=False) + "\n", encoding="ascii")
         return True
@@ -68,10 +70,10 @@ def load_headline(recordings: Sequence[Recording]) -> Figures | None:
     """None unless it is sound and sums up just these recordings, as they are now."""
     record = _read(recordings[-1])
     with contextlib.suppress(OSError, KeyError):
-        if record["covers"] == _covered(recordings) and all(
-            _fits(record[each.name], str(each.type)) for each in fields(Figures)
-        ):
-            return Figures(**{each.name: record[each.name] for each in fields(Figures)})
+        saved = {each.name: record[_STORED_AS.get(each.name, each.name)] for each in fields(Figures)}
+        sound = all(_fits(saved[each.name], str(each.type)) for each in fields(Figures))
+        if sound and record["covers"] == _covered(recordings):
+            return Figures(**saved)
     return None
 
 

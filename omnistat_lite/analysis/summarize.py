@@ -146,7 +146,7 @@ def _add_node(
         so_far = summary.overhead or Overhead(0, 0)
         summary.overhead = Overhead(
             so_far.cpu_seconds + total_from_zero(tool_cpu, samples.restarts()),
-            max(so_far.memory_max_bytes, samples.highest(metrics.TOOL_MEMORY) or 0),
+            max(so_far.max_memory_bytes, samples.highest(metrics.TOOL_MEMORY) or 0),
         )
 
 

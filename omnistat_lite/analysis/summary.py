@@ -270,12 +270,12 @@ class Totals:
     cpu_seconds: float | None = None
     cpu_cores_mean: float | None = None
     cpu_cores_allocated: int | None = None
-    memory_max_bytes: float | None = None  # on the node that needed most
+    max_memory_bytes: float | None = None  # on the node that needed most
     memory_allocated_bytes: int | None = None  # on that node
     read_bytes: float | None = None
     written_bytes: float | None = None
     gpu_utilization_percent: float | None = None
-    gpu_memory_max_bytes: float | None = None  # on the GPU that needed most
+    max_gpu_memory_bytes: float | None = None  # on the GPU that needed most
     gpu_memory_total_bytes: float | None = None  # of that GPU
     gpu_energy_joules: float | None = None
     gpu_hours_held: float | None = None
@@ -292,7 +292,7 @@ class Overhead:
     """omnistat-lite's own use, which is left out of the job's figures."""
 
     cpu_seconds: float  # over all nodes
-    memory_max_bytes: float  # on the node where it was highest
+    max_memory_bytes: float  # on the node where it was highest
 
 
 @dataclass

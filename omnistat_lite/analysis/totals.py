@@ -36,9 +36,9 @@ def totals(job: Job, seconds: float, nodes: list[NodeUsage], gpus: list[GpuUsage
         gpu_hours_used=used_hours,
     )
     if node_peaks:
-        result.memory_max_bytes, result.memory_allocated_bytes = max(node_peaks, key=lambda peak: peak[0])
+        result.max_memory_bytes, result.memory_allocated_bytes = max(node_peaks, key=lambda peak: peak[0])
     if gpu_peaks:
-        result.gpu_memory_max_bytes, result.gpu_memory_total_bytes = max(gpu_peaks, key=lambda peak: peak[0])
+        result.max_gpu_memory_bytes, result.gpu_memory_total_bytes = max(gpu_peaks, key=lambda peak: peak[0])
     _add_energy(result, job, nodes, gpus)
     return result
 

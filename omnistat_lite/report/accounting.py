@@ -33,14 +33,14 @@ def accounting_line(summary: Summary) -> str:
         "seconds": job.seconds,
         "nodes": len(summary.nodes),
         "cpu_seconds": totals.cpu_seconds,
-        "max_memory_bytes": totals.memory_max_bytes,
+        "max_memory_bytes": totals.max_memory_bytes,
         "energy_joules": totals.energy_joules,
         "gpus": len(gpus),
         "gpu_hours_held": totals.gpu_hours_held,
         "gpu_hours_used": totals.gpu_hours_used,
         "gpu_energy_joules": totals.gpu_energy_joules,
         "gpu_energy_estimated": int(any(gpu.energy_estimated for gpu in gpus)),
-        "max_gpu_memory_bytes": totals.gpu_memory_max_bytes,
+        "max_gpu_memory_bytes": totals.max_gpu_memory_bytes,
     }
     for key, stat_of in _SPREADS.items():
         stats = [(stat, gpu.seconds) for gpu in gpus if (stat := stat_of(gpu))]

@@ -32,11 +32,11 @@ _TOTALS: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
     "GPU energy": ("joules as Wh", lambda s: s.totals.gpu_energy_joules),
     "GPU busy, mean": ("percent", lambda s: s.totals.gpu_utilization_percent),
     "GPU power, mean": ("watts", _gpu_watts),
-    "GPU memory, peak": ("bytes", lambda s: s.totals.gpu_memory_max_bytes),
+    "GPU memory, peak": ("bytes", lambda s: s.totals.max_gpu_memory_bytes),
     "GPU-hours held": ("cores", lambda s: s.totals.gpu_hours_held),
     "CPU cores, mean": ("cores", lambda s: s.totals.cpu_cores_mean),
     "CPU time": ("seconds", lambda s: s.totals.cpu_seconds),
-    "Memory, peak": ("bytes", lambda s: s.totals.memory_max_bytes),
+    "Memory, peak": ("bytes", lambda s: s.totals.max_memory_bytes),
     "Data read": ("bytes", lambda s: s.totals.read_bytes),
     "Data written": ("bytes", lambda s: s.totals.written_bytes),
 }

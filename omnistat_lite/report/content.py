@@ -97,7 +97,7 @@ def _gpu_headlines(summary: Summary) -> list[Headline]:
     power = Headline("GPU power, mean", show(fmean(w.mean for w in watts) if watts else None, "watts"))
     if watts:
         power.detail = f"per GPU, peak {show(max(w.max for w in watts), 'watts')}"
-    memory, fitted = totals.gpu_memory_max_bytes, totals.gpu_memory_total_bytes
+    memory, fitted = totals.max_gpu_memory_bytes, totals.gpu_memory_total_bytes
     return [
         Headline("GPU busy, mean", show(busy, "percent"), over, share(busy, 100)),
         _against("GPU memory, peak", memory, "bytes", fitted, "on one GPU"),
@@ -139,7 +139,7 @@ def _host_headlines(summary: Summary) -> list[Headline]:
     granted = "on one node" if len(summary.nodes) > 1 else "granted"
     return [
         _against("CPU cores, mean", totals.cpu_cores_mean, "cores", totals.cpu_cores_allocated, "granted"),
-        _against("Memory, peak", totals.memory_max_bytes, "bytes", totals.memory_allocated_bytes, granted),
+        _against("Memory, peak", totals.max_memory_bytes, "bytes", totals.memory_allocated_bytes, granted),
         Headline("CPU time", show(totals.cpu_seconds, "seconds"), "over all cores"),
         Headline(
             "Data written",

@@ -27,7 +27,7 @@ _COLUMNS = {
     "seconds": (("", "Duration"), "seconds"),
     "gpu_utilization_percent": (("GPU", "busy"), "percent"),
     "cpu_cores_mean": (("Cores", "mean"), "cores"),
-    "memory_max_bytes": (("Memory", "peak"), "bytes"),
+    "max_memory_bytes": (("Memory", "peak"), "bytes"),
     "energy_joules": (("", "Energy"), "joules as Wh"),
 }
 _HEADINGS = [heading for heading, _ in _COLUMNS.values()]
@@ -57,6 +57,7 @@ def _worst(tasks: Sequence[ListedJob]) -> ListedJob | None:
 
 def _job_json(job: ListedJob) -> dict[str, Any]:
     figures, last = asdict(job.figures), job.recordings[-1]
+    del figures["longest_attempt_seconds"]  # only the advice needs it
     finding = {key: figures.pop(f"finding_{key}") for key in ("rule", "severity", "message")}
     return {
         "id": job.id,
@@ -67,7 +68,7 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "start": _started(job).isoformat(timespec="milliseconds"),
         "attempts": len(job.recordings),
         "exit_code": job.job.exit_code,
-        "summarised": job.summarised,
+        "summarized": job.summarised,
         **figures,
         "finding": finding if finding["rule"] else None,
     }

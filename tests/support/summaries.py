@@ -86,7 +86,7 @@ def made_up_summary(nodes: int = 2, gpus_each: int = 4, seconds: float = 5400) -
     totals = s.Totals(cpu, cpu / seconds, 56 * nodes, 90 * GIB, 480 * GIB, 6e11 * nodes, 2e11 * nodes)
     if gpus:
         totals.gpu_utilization_percent = sum(gpu.utilization_percent.mean for gpu in gpus) / len(gpus)
-        totals.gpu_memory_max_bytes, totals.gpu_memory_total_bytes = 48 * GIB, 64 * GIB
+        totals.max_gpu_memory_bytes, totals.gpu_memory_total_bytes = 48 * GIB, 64 * GIB
         totals.gpu_energy_joules = sum(gpu.energy_joules for gpu in gpus)
     gap = s.Gap("node1", START + (end - START) * 0.6, START + (end - START) * 0.65, "the collector restarted")
     expected = nodes * round(seconds + 2)

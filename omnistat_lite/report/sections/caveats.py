@@ -52,6 +52,6 @@ def measurement(summary: Summary) -> Section | None:
     if summary.overhead:
         lines.append(
             f"omnistat-lite itself used {show(summary.overhead.cpu_seconds, 'seconds')} of CPU and up to"
-            f" {show(summary.overhead.memory_max_bytes, 'bytes')} a node, not counted as the job's."
+            f" {show(summary.overhead.max_memory_bytes, 'bytes')} a node, not counted as the job's."
         )
     return Section("How this was measured", lines=lines) if lines else None
