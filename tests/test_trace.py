@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import shutil
 import tracemalloc
@@ -104,16 +105,17 @@ def job(recorded, tool):
 
 def test_ranks_land_on_their_cards_and_the_jobs_clock_and_keep_their_status(tool):
     environ = rocprofv3.install(tool) | simulate_amd(tool.folder / "rocm", [Gpu(), Gpu()])
-    environ["OMNISTAT_CONFIG"] = tool.configure(PROFILES)
+    config = os.path.relpath(tool.configure(PROFILES), tool.folder)
     script = """
         ROCR_VISIBLE_DEVICES=1 omnistat-lite trace --counters SQ_WAVES,GRBM_COUNT -- $APP 1
-        PMI_RANK=3 omnistat-lite trace --profile hbm -- $APP 2
+        (mkdir rank; cd rank; PMI_RANK=3 omnistat-lite trace --profile hbm -- $APP 2)
         echo 'read line; echo $line $PYTHONHOME; exit 3' > bare; chmod +x bare
         echo in | PYTHONHOME=/no omnistat-lite trace -- ./bare; echo status $?
         omnistat-lite trace -- no-such-app; echo status $?
         omnistat-lite trace -- sh -c 'kill -TERM $PPID; exec sleep 30'; echo status $?
     """
-    done = tool("run", "--no-report", "--interval", "0.1", "sh", "-c", script, env=environ)
+    flags = ("--config", config, "--no-report", "--interval", "0.1")
+    done = tool("run", *flags, "sh", "-c", script, env=environ)
     assert done.stdout.splitlines()[2:] == ["in /no", "status 3", "status 127", "status 143"]
     assert done.stderr.count("serialise") == 2
     assert "no effect" not in done.stderr

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from omnistat_lite import rms
-from omnistat_lite.cli import options
+from omnistat_lite.cli import completion, options
 from omnistat_lite.config.settings import Settings, Thresholds
 from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.launcher.application import Application, exit_like
@@ -29,7 +29,7 @@ REPORT_SECONDS = 120.0
 @options.scheduler
 @options.data
 @options.config
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=completion.files)
 def run(
     command: tuple[str, ...],
     interval: str | None,
@@ -56,9 +56,8 @@ def run(
         me = read_stat(os.getpid())
         if not me:
             raise OmnistatError("/proc is not mounted")
-        session, opened = open_session(
-            settings, rms.detect(os.environ, scheduler), me, lasting=False, name=os.path.basename(command[0])
-        )
+        found, name = rms.detect(os.environ, scheduler), os.path.basename(command[0])
+        session, opened = open_session(settings, found, me, lasting=False, name=name, config=config)
     outcome = application.run(command)
     if session:
         with options.sparing_the_job("there is no report now"):

@@ -31,7 +31,7 @@ def start(
         settings = (options.settings if strict else options.settings_or_defaults)(config, data, interval)
         found = rms.detect(os.environ, scheduler)
         script = found.script()
-        session, opened = open_session(settings, found, script, lasting=True, name=script.name)
+        session, opened = open_session(settings, found, script, lasting=True, name=script.name, config=config)
         tell(
             f"{'already ' if opened['joined'] else ''}collecting job {opened['job']} into {opened['folder']}"
         )

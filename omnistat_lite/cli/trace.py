@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from omnistat_lite import marks, metrics
-from omnistat_lite.cli import options
+from omnistat_lite.cli import completion, options
 from omnistat_lite.errors import OmnistatError, UsageError, describe, tell, warn
 from omnistat_lite.launcher.application import Application, exit_like
 from omnistat_lite.process import RUN_NAME, in_background, set_name, uptime, within
@@ -27,7 +27,7 @@ _MAX_NOTES = 10
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--counters", metavar="A,B", help="Hardware counters to collect too. They serialise kernels.")
-@click.option("--profile", metavar="NAME", help="Those of [omnistat.collectors.rocprofiler.NAME].")
+@click.option("--profile", metavar="NAME", help="The counters set in [omnistat.collectors.rocprofiler.NAME].")
 @click.option(
     "--import",
     "folder",
@@ -38,7 +38,7 @@ _MAX_NOTES = 10
 @options.data
 @options.job
 @options.config
-@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, shell_complete=completion.files)
 def trace(
     command: tuple[str, ...],
     counters: str | None,
@@ -48,7 +48,7 @@ def trace(
     job_id: str | None,
     config: str | None,
 ) -> None:
-    """Run one rank under ROCm's rocprofv3, and add its kernels to the job.
+    """Add one rank's GPU kernels to the job, with ROCm's rocprofv3.
 
     The command keeps its input, output, signals and exit status. Where it cannot be traced, it runs
     untraced.
@@ -84,7 +84,7 @@ def _wrap(
         profiler = find_profiler(plan.settings.rocm_path)
         if not within(_PATIENCE_SECONDS, lambda: os.access(plan.journal, os.W_OK)):
             raise OmnistatError(f"{node} cannot write to {plan.journal}. Use a shared data folder")
-        chosen = _counters(counters, profile, config)
+        chosen = _counters(counters, profile, config or plan.config_file)
         if shutil.which(command[0]):  # or the shell's own message and status are the ones to give
             parent = next(each for each in temporary_folders() if os.access(each, os.W_OK))
             scratch = Path(tempfile.mkdtemp(prefix="omnistat-trace-", dir=parent))

@@ -28,6 +28,7 @@ class Plan:
     launcher_pid: int
     root_pid: int
     sent_ms: int = 0
+    config_file: str | None = None  # that of --config, in which `trace` finds its profiles
 
     def encode(self) -> str:
         """One word that any shell and locale pass on unchanged, and small even for thousands of nodes."""

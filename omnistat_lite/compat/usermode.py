@@ -13,6 +13,7 @@ from dataclasses import replace
 from omnistat_lite import rms
 from omnistat_lite.cli.options import sparing_the_job
 from omnistat_lite.compat import options
+from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.config.settings import MAX_INTERVAL, MIN_INTERVAL
 from omnistat_lite.errors import tell, warn
 from omnistat_lite.launcher.session import find_session, open_session
@@ -30,7 +31,9 @@ _ACTIONS = {  # of several, Omnistat takes the first in this order
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("omnistat-usermode", description="Start or stop monitoring a job.")
+    parser = new_parser(
+        "omnistat-usermode", "Start or stop monitoring a job.", "--start --interval 5", "--stop"
+    )
     add = parser.add_argument
     add("-v", "--verbose", action="store_true", help="also name the job's log")
     options.add_configfile(parser)
@@ -95,6 +98,7 @@ def _start(given: argparse.Namespace, say: Callable[[str], None], verbose: bool)
         lasting=True,
         name=script.name,
         job_id=given.localjob,
+        config=given.configfile,
     )
     session.close()
     say(f"{'already ' if opened['joined'] else ''}collecting job {opened['job']} into {opened['folder']}")

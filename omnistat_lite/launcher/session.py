@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import socket
@@ -16,7 +17,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, warn
 from omnistat_lite.launcher import control
 from omnistat_lite.launcher.control import Line, Message
-from omnistat_lite.process import Stat, ancestors, is_alive, our_command, short_hostname
+from omnistat_lite.process import Stat, ancestors, is_alive, our_command, short_hostname, within
 from omnistat_lite.rms.base import Scheduler
 from omnistat_lite.store.binary import find_binary
 
@@ -72,11 +73,12 @@ def open_session(
     lasting: bool,
     name: str,
     job_id: str | None = None,
+    config: str | None = None,
 ) -> tuple[Session, Message]:
     """Start monitoring, or join the monitoring that this job has already.
 
     It goes on until `owner` ends. Unless it is `lasting`, it also ends when the last session is released.
-    `job_id` is the user's own name for a job that has no scheduler.
+    `job_id` is the user's own name for a job that has no scheduler. `config` is the settings' file.
     """
     job = job_id or scheduler.job_id() or owner.pid
     key = repr((short_hostname(), scheduler.scope(), job, settings.victoria_datadir))
@@ -84,7 +86,14 @@ def open_session(
     for _ in range(3):  # one that is just stopping hangs up
         line, listener = control.connect_or_listen(key)
         if listener:
-            _start_supervisor(listener, settings, scheduler, owner, name, job_id)
+            orders = {
+                "scheduler": scheduler.name,
+                "root_pid": owner.pid,
+                "name": name,
+                "job_id": job_id,
+                "config_file": _lasting_path(config),
+            }
+            _start_supervisor(listener, settings, orders)
         session = Session(line)
         seconds = round(max(deadline - time.monotonic(), 1))
         if answer := session.ask(seconds, "hold", owner=[owner.pid, owner.started], lasting=lasting):
@@ -95,21 +104,18 @@ def open_session(
     raise OmnistatError("the monitor ended as it started. 'omnistat-lite doctor' checks the installation")
 
 
-def _start_supervisor(
-    listener: socket.socket,
-    settings: Settings,
-    scheduler: Scheduler,
-    owner: Stat,
-    name: str,
-    job_id: str | None,
-) -> None:
-    orders = {
+def _lasting_path(file: str | None) -> str | None:
+    """None for a pipe, which can be read only once."""
+    with contextlib.suppress(OSError):
+        if file and within(2, lambda: os.path.isfile(os.path.expanduser(file))):
+            return os.path.realpath(os.path.expanduser(file))
+    return None
+
+
+def _start_supervisor(listener: socket.socket, settings: Settings, orders: Message) -> None:
+    orders |= {
         "listener": listener.fileno(),
         "settings": asdict(settings),
-        "scheduler": scheduler.name,
-        "root_pid": owner.pid,
-        "name": name,
-        "job_id": job_id,
         "binary": None,
         "binary_problem": "VictoriaMetrics was not found",
     }

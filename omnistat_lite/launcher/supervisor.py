@@ -157,6 +157,7 @@ class Supervisor:
             self._node,
             os.getpid(),
             self._orders["root_pid"],
+            config_file=self._orders["config_file"],
         )
         self._fleet = Fleet(plan, self._scheduler, self._keeper, self._clock, self._work.put)
         self._work_until(lambda: self._fleet.settled or self._ending_signal() is not None, READY_SECONDS)
