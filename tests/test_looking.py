@@ -80,7 +80,7 @@ def test_every_recipe_gives_the_known_answer(finished):
         "last value": [7],
     }
     recipes = re.findall(
-        r"^\| (.*\?) \| `(.*)` \|$", (CHECKOUT / "docs/recipes.md").read_text(), re.MULTILINE
+        r"^\| (.*\?) \| `(.*)` \|$", (CHECKOUT / "docs/queries.md").read_text(), re.MULTILINE
     )
     with omnistat_lite.open_job(finished.data) as job:
         for question, promql in recipes:

@@ -1,4 +1,4 @@
-"""Operations and memory traffic from AMD's counters, by the formulas that docs/reports.md cites."""
+"""Operations and memory traffic from AMD's counters, by the formulas that docs/kernels.md cites."""
 
 from __future__ import annotations
 
