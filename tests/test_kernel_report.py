@@ -5,6 +5,7 @@ import json
 import os
 import random
 import time
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from support.nvidia import Gpu, simulate_nvidia
 from omnistat_lite import metrics
 from omnistat_lite.analysis import kernels
 from omnistat_lite.analysis.summarize import summarize
+from omnistat_lite.analysis.summary import KernelUsage
 from omnistat_lite.compat.export import export
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
@@ -27,6 +29,7 @@ from omnistat_lite.journal.kernels import HEAVIEST, Tally
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.report.html.page import write_html
 from omnistat_lite.report.pdf import write_pdf
+from omnistat_lite.report.sections.kernels import top_kernels
 from omnistat_lite.report.text import print_summary
 from omnistat_lite.store.binary import find_binary
 from omnistat_lite.store.private import private_server
@@ -96,11 +99,19 @@ def late_job():
     return [("a", tables) for tables in blocks + tally.finish(END)]
 
 
+def staggered_job():
+    """A hundred kernels of about 2,000 samples each, no two of which begin together."""
+    for first in range(100):
+        series = metrics.KERNEL_DURATION.series(card=0, kernel=f"k{first}", trace="t")
+        yield "a", [Table((series,), list(range(START + 50 * first, END, 50)), list(range(2000 - first)))]
+
+
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernels")
     untraced = [event(metrics.KERNEL_DURATION, 5, 7e12, card=0, kernel="before the job")]
     made = {"busy": busy_job(), "late": late_job(), "plain": [event(metrics.HEARTBEAT, 1)], "old": untraced}
+    made["staggered"] = staggered_job()
     recordings = {name: record(folder, name, blocks) for name, blocks in made.items()}
     with private_server(find_binary(Settings(), os.environ), list(recordings.values())) as client:
         yield client, {name: each.job for name, each in recordings.items()}
@@ -185,6 +196,27 @@ def test_a_long_name_stays_text_and_within_the_page(jobs, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "&lt;script&gt;alert" in page
     assert "<script>alert" not in page
+
+
+def test_instances_of_one_template_can_be_told_apart(jobs):
+    summary, _ = report(jobs, "plain")
+    functors = ("Add", "Mul", "Gelu")
+    template = "void at::native::vectorized_elementwise_kernel<4, at::native::%sFunctor<float>, Array<char*, 3> >(int)"
+    summary.kernels = [KernelUsage(template % functor, 1, 1) for functor in functors]
+    for functor, row in zip(functors, top_kernels(summary).table.rows):
+        assert f"{functor}Functor<float>" in row.cells[0]
+    assert max(map(len, text(summary).splitlines())) <= 80
+
+
+def test_the_times_of_kernels_that_were_summed_are_not_kept(jobs):
+    tracemalloc.start()
+    try:
+        summary, _ = report(jobs, "staggered")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(summary.kernels) == 100
+    assert peak < 5e6  # all their times take 10 MB
 
 
 @pytest.mark.full

@@ -122,7 +122,8 @@ def add_kernels(summary: Summary, client: Client, window: Window, plots: Timelin
 
     def series(*wanted: metrics.Metric) -> Iterator[Samples]:
         job = f'jobid={metrics.quote(summary.job.id)},source!="gpm"'
-        return client.export([f'__name__="{each.name}",{job}' for each in wanted])
+        # Each kernel's series begins at a time of its own, so few have the same times.
+        return client.export([f'__name__="{each.name}",{job}' for each in wanted], clocks=2)
 
     totals, plot = _Totals(), _Plot(plots)
     counters: dict[Writer, dict[str, float]] = defaultdict(dict)

@@ -80,9 +80,12 @@ class Client:
         return data
 
     def export(
-        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS
+        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS, *, clocks: int = 128
     ) -> Iterator[Samples]:
-        """The raw samples of the series that fit any of `matchers`, each such as `a="b",c="d"`."""
+        """The raw samples of the series that fit any of `matchers`, each such as `a="b",c="d"`.
+
+        Up to `clocks` lists of times are kept, for later series that have the same.
+        """
         # The server remembers what a selector matched, and takes seconds to notice new series.
         fresh = f'fresh!="{os.urandom(6).hex()}"'
         form = {
@@ -93,7 +96,7 @@ class Client:
         try:
             with self._ask("/api/v1/export", data=form, stream=True) as response:
                 pieces: list[bytes] = []
-                parse_times = functools.lru_cache(128)(json.loads)
+                parse_times = functools.lru_cache(clocks)(json.loads)
                 for chunk in response.iter_content(1 << 18):
                     *ends, rest = chunk.split(b"\n")
                     for end in ends:

@@ -69,10 +69,10 @@ class ExternalClient(Client):
         )
 
     def export(
-        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS
+        self, matchers: Sequence[str], start_ms: int = 1, end_ms: int = END_OF_TIME_MS, *, clocks: int = 128
     ) -> Iterator[Samples]:
-        for samples in super().export(matchers, max(start_ms, self.span[0]), min(end_ms, self.span[1])):
-            yield _without_repeats(samples)
+        first, last = max(start_ms, self.span[0]), min(end_ms, self.span[1])
+        return map(_without_repeats, super().export(matchers, first, last, clocks=clocks))
 
     def import_text(self, text: str, seconds: float = 60) -> None:
         response = self._exchange(

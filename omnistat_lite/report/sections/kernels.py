@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 
 from omnistat_lite.analysis.summary import GpuUsage, KernelUsage, Summary
@@ -23,9 +24,20 @@ _ACTIVITIES = {
 }
 
 
-def _short(name: str) -> str:
-    name = name.removeprefix("void ")
-    return name if len(name) <= _NAME_HEAD + _NAME_TAIL + 3 else f"{name[:_NAME_HEAD]}...{name[-_NAME_TAIL:]}"
+def _shared_start(name: str, other: str) -> str:
+    return name[: next((i for i, (a, b) in enumerate(zip(name, other)) if a != b), len(other))]
+
+
+def _short(name: str, others: list[str]) -> str:
+    """Instances of one template begin and end alike, so those show where they part."""
+    if len(name) <= _NAME_HEAD + _NAME_TAIL + 3:
+        return name
+    alike = max((_shared_start(name, other) for other in others if other != name), key=len, default="")
+    if len(alike) < _NAME_HEAD:
+        return f"{name[:_NAME_HEAD]}...{name[-_NAME_TAIL:]}"
+    start = len(re.sub(r"\w{1,12}$", "", alike))  # back to where that word begins
+    head, end = name[: _NAME_HEAD - _NAME_TAIL], start + 2 * _NAME_TAIL - 3
+    return f"{head}...{name[start:end]}{'...' * (end < len(name))}"
 
 
 def top_kernels(summary: Summary) -> Section | None:
@@ -35,8 +47,10 @@ def top_kernels(summary: Summary) -> Section | None:
     if rest := summary.kernels[len(shown) :]:
         shown.append(KernelUsage(OTHER, sum(k.count for k in rest), sum(k.seconds for k in rest)))
     seconds, count = sum(each.seconds for each in shown), sum(each.count for each in shown)
+    whole = [each.name.removeprefix("void ") for each in shown]
+    names = [_short(name, whole) for name in whole]
 
-    def row(kernel: KernelUsage) -> Row:
+    def row(name: str, kernel: KernelUsage) -> Row:
         part, more = share(kernel.seconds, seconds), ">=" * kernel.at_least
         figures = (
             show(None if part is None else 100 * part, "percent"),
@@ -45,15 +59,15 @@ def top_kernels(summary: Summary) -> Section | None:
         )
         each = show(share(kernel.seconds, kernel.count), "brief")
         # A bound on a figure that is shown as "<1%" would say nothing.
-        return Row([_short(kernel.name), *(more * (f[0] != "<") + f for f in figures), each], part)
+        return Row([name, *(more * (f[0] != "<") + f for f in figures), each], part)
 
     headings = [("", "Kernel"), ("", "Share"), ("", "Time"), ("", "Runs"), ("Mean", "run")]
     lines = [f"{counted(count, 'run')} took {show(seconds, 'brief')}, added up over the traced GPUs."]
     if any(each.at_least for each in shown):
         lines.append('>= is "at least": more of this kernel may have been summed under "other".')
-    if len(rest) > 1 or any("..." in _short(each.name) for each in shown):
+    if len(rest) > 1 or names != whole:
         lines.append("--json has the longer list and names.")
-    return Section("Kernels that took the most time", Table(headings, [row(each) for each in shown]), lines)
+    return Section("Kernels that took the most time", Table(headings, list(map(row, names, shown))), lines)
 
 
 def achieved(summary: Summary) -> Section | None:
