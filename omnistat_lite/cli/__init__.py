@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import importlib
+import inspect
 import io
 import signal
 import sys
@@ -46,6 +47,39 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return load_command(cmd_name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in COMMANDS and not ctx.resilient_parsing:
+            _refuse_misplaced(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # As in `report 1234`, or a query without quotes. The example shows where the words go.
+            if error.ctx and (isinstance(error, click.MissingParameter) or "extra argument" in error.message):
+                example = inspect.cleandoc(error.ctx.command.help or "").partition("\b\n")[2]
+                raise click.UsageError(f"{error.format_message()}\n\n{example}", error.ctx) from None
+            raise
+
+
+def _refuse_misplaced(ctx: click.Context, words: list[str]) -> None:
+    """For a command line whose first word is none of our commands."""
+    import difflib
+    import shutil
+
+    first = words[0]
+    if first in ("-h", "--help", "--version"):
+        return
+    if first.startswith("-") and first != "--":
+        if command := next((word for word in words if word in COMMANDS), None):
+            ctx.fail(f"Flags go after the command: omnistat-lite {command} {first} ...")
+        return
+    if first == "--" or "/" in first or shutil.which(first):
+        ctx.fail(f"No such command {first!r}. To monitor a program: omnistat-lite run -- PROGRAM")
+    if close := difflib.get_close_matches(first, COMMANDS, n=1):
+        ctx.fail(f"No such command {first!r}. Did you mean {close[0]!r}?")
 
 
 @click.group(

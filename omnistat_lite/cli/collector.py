@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from omnistat_lite.cli import options
+from omnistat_lite.cli import completion, options
 from omnistat_lite.errors import OmnistatError, warn
 
 DEFAULT_PORT = 5000
@@ -32,14 +32,15 @@ DEFAULT_PORT = 5000
 @click.option(
     "--config",
     metavar="FILE",
+    shell_complete=completion.files,
     help="A configuration file, or the config.json of AMD's Device Metrics Exporter.",
 )
 def collector(
     port: int | None, rdc_port: int | None, listen: str, interval: str | None, config: str | None
 ) -> None:
-    """Serve this node's latest sample at /metrics, tagged as the job files say.
+    """Serve this node's latest sample at /metrics, for Prometheus.
 
-    /containers gives each container's GPUs.
+    It is tagged as the job files say. /containers gives each container's GPUs.
     With OMNISTAT_TOKEN or the setting token_file, every route but /health asks for that bearer token.
 
     \b

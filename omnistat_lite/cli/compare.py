@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from omnistat_lite.cli import options
+from omnistat_lite.cli import completion, options
 from omnistat_lite.cli.reading import opened_job, progress_bar
 from omnistat_lite.errors import tell
-from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.job.folder import JobFolder, NoSuchJob
 from omnistat_lite.store.old.database import holds_database
 
 if TYPE_CHECKING:
@@ -19,11 +19,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
-@click.option(
-    "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
-)
+@click.argument("a", shell_complete=completion.job_ids_or_folders)
+@click.argument("b", shell_complete=completion.job_ids_or_folders)
+@options.pdf
 @options.data
 @options.config
 def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | None) -> None:
@@ -35,7 +33,10 @@ def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | No
     """
     from omnistat_lite.report.comparison import print_comparison
 
-    (first, first_plots), (second, second_plots) = _read(a, data, config), _read(b, data, config)
+    try:
+        (first, first_plots), (second, second_plots) = _read(a, data, config), _read(b, data, config)
+    except NoSuchJob as error:  # this command has no --job
+        raise NoSuchJob(str(error).replace("Give --job", "Give")) from None
     print_comparison(first, second, sys.stdout)
     sys.stdout.flush()
     if pdf:

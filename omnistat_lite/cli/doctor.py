@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from omnistat_lite.cli import options
+from omnistat_lite.cli import completion, options
 from omnistat_lite.errors import printable, tell
 
 
@@ -18,6 +18,7 @@ from omnistat_lite.errors import printable, tell
     metavar="[ID]",
     is_flag=False,
     flag_value="",
+    shell_complete=completion.job_ids,
     help="Explain what went wrong in that job instead; without ID, in the newest.",
 )
 @options.data
@@ -26,8 +27,9 @@ def doctor(install: bool, job_id: str | None, data: str | None, config: str | No
     """Say what works on this machine, what does not, and the fix.
 
     \b
-    Example, on a login node before the first job:
+    Examples, before the first job and after one that went wrong:
       omnistat-lite doctor --install
+      omnistat-lite doctor --job 1234
     """
     from omnistat_lite.launcher.checkup import Verdict, check_machine
     from omnistat_lite.launcher.postmortem import explain_job

@@ -11,9 +11,9 @@ from omnistat_lite import marks
 @click.argument("name")
 @click.argument("value", type=float)
 def fom(name: str, value: float) -> None:
-    """Record a figure of merit: the application's own measure of its progress.
+    """Record a figure of merit, such as steps per second.
 
-    It does nothing outside a monitored job.
+    That is the application's own measure of its progress. It does nothing outside a monitored job.
 
     \b
     Example:

@@ -25,7 +25,7 @@ MOST_WARNINGS = 3
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@options.as_json
 @click.option(
     "--wait",
     type=click.FloatRange(min=0),
@@ -34,14 +34,15 @@ MOST_WARNINGS = 3
     help="Seconds to spend on jobs that have no saved figures yet; inf for all. [default: 20]",
 )
 @options.data
-@click.option("--job", "job_id", metavar="ID", help="One job, or the tasks of one array. [default: all]")
+@options.job_option("One job, or the tasks of one array. [default: all]")
 @options.config
 def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, config: str | None) -> None:
     """List the jobs in a data folder, or sum up an array.
 
     \b
-    Example:
-      omnistat-lite jobs --job 1234
+    Examples:
+      omnistat-lite jobs
+      omnistat-lite jobs --job 1234 --json
     """
     from omnistat_lite.report.listing import listing_json, print_array, print_listing
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import click
 
 from omnistat_lite import rms
+from omnistat_lite.cli import completion
 from omnistat_lite.config import values
 from omnistat_lite.config.load import OLD_DATA_VARIABLE, load_settings
 from omnistat_lite.config.settings import Settings, Thresholds
 from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
+
+Command = Callable[..., None]
 
 
 def _check_interval(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
@@ -23,17 +27,30 @@ def _check_interval(ctx: click.Context, param: click.Parameter, text: str | None
     return text
 
 
-data = click.option("--data", metavar="DIR", help="The data folder. [default: ./omnistat-data]")
-job = click.option(
-    "--job", "job_id", metavar="ID", help="Which job. [default: the surrounding one, else the newest]"
+def job_option(help: str) -> Callable[[Command], Command]:
+    return click.option("--job", "job_id", metavar="ID", shell_complete=completion.job_ids, help=help)
+
+
+data = click.option(
+    "--data",
+    metavar="DIR",
+    shell_complete=completion.folders,
+    help="The data folder. [default: ./omnistat-data]",
 )
+job = job_option("Which job. [default: the surrounding one, else the newest]")
 attempt = click.option(
     "--attempt",
     type=click.IntRange(min=1),
     metavar="N",
     help="One run of a requeued job, from 1. [default: all]",
 )
-config = click.option("--config", metavar="FILE", help="A configuration file. None is needed.")
+config = click.option(
+    "--config", metavar="FILE", shell_complete=completion.files, help="A configuration file. None is needed."
+)
+pdf = click.option(
+    "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 interval = click.option(
     "--interval",
     metavar="S",
@@ -41,7 +58,9 @@ interval = click.option(
     help="Time between samples: 10, 0.5, 500ms... [default: auto]",
 )
 scheduler = click.option(
-    "--scheduler", type=click.Choice([kind.name for kind in rms.SCHEDULERS]), help="[default: detected]"
+    "--scheduler",
+    type=click.Choice([kind.name for kind in rms.SCHEDULERS]),
+    help="Whose job this is. [default: detected]",
 )
 strict = click.option(
     "--strict", is_flag=True, help="Fail if monitoring does. Otherwise that is only a warning."

@@ -17,7 +17,7 @@ from omnistat_lite.store.upload import upload
 
 @click.command()
 @options.data
-@click.option("--job", "job_id", metavar="ID", help="Which job. [default: all that have ended]")
+@options.job_option("Which job. [default: all that have ended]")
 @options.config
 def push(data: str | None, job_id: str | None, config: str | None) -> None:
     """Upload ended jobs to the external server. Only what it lacks is sent.

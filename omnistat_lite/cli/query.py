@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -9,12 +10,21 @@ import click
 from omnistat_lite.analysis.promql import evaluate
 from omnistat_lite.cli import options
 from omnistat_lite.cli.reading import opened_job
-from omnistat_lite.errors import tell
+from omnistat_lite.errors import UsageError, tell
+from omnistat_lite.metrics import CATALOGUE
+
+_STRING = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
 
 
 @click.command()
 @click.argument("promql")
-@click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), help="[default: table]")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "csv", "json"]),
+    help="How to print the result. [default: table]",
+)
+@options.as_json
 @click.option("--range", "over_span", is_flag=True, help="Over the whole job, not only at its last sample.")
 @click.option(
     "--plot",
@@ -29,6 +39,7 @@ from omnistat_lite.errors import tell
 def query(
     promql: str,
     style: str | None,
+    as_json: bool,
     over_span: bool,
     plot: Path | None,
     data: str | None,
@@ -39,19 +50,38 @@ def query(
     """Ask a question in PromQL. $span stands for the job's duration.
 
     \b
-    Example:
+    Examples:
       omnistat-lite query 'max_over_time(omnistat_job_memory_bytes[$span])'
+      omnistat-lite query omnistat_job_memory_bytes --plot memory.png
     """
+    if as_json and style not in (None, "json"):
+        raise click.UsageError(f"give --json or --format {style}, not both")
+    if "[]" in _STRING.sub("", promql):
+        raise UsageError("a window [] is empty. Put the query in single quotes, or the shell removes $span")
     with opened_job(data, job_id, attempt, config) as (client, recordings):
         result = evaluate(client, [each.job for each in recordings], promql, over_span or bool(plot))
-    if style == "json":
+    if as_json or style == "json":
         print(json.dumps(result))
     elif style or not plot:
         from omnistat_lite.report.query_result import print_csv, print_table
 
         (print_csv if style == "csv" else print_table)(result, sys.stdout)
+    if result["result"] == []:
+        sys.stdout.flush()
+        _suggest_names(promql)
     if plot:
         from omnistat_lite.report.query_plot import write_plot
 
         write_plot(result, promql, plot)
         tell(f"the plot is {plot}")
+
+
+def _suggest_names(promql: str) -> None:
+    """PromQL answers a misspelt metric with nothing."""
+    import difflib
+
+    prefixes = tuple({name.partition("_")[0] + "_" for name in CATALOGUE})
+    for word in dict.fromkeys(re.findall(r"\w+", _STRING.sub("", promql))):
+        unknown = word.startswith(prefixes) and word not in CATALOGUE
+        if unknown and (close := difflib.get_close_matches(word, CATALOGUE)):
+            tell(f"names like {word}: {', '.join(close)}")

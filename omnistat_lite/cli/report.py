@@ -18,11 +18,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON instead of text.")
+@options.as_json
 @click.option("--accounting", is_flag=True, help="Print one line of key=value pairs instead, for a ledger.")
-@click.option(
-    "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
-)
+@options.pdf
 @click.option(
     "--png", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Also write pictures."
 )

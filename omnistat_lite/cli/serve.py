@@ -18,13 +18,19 @@ _REFRESH_SECONDS = 5.0
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: a free one]")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="Where to listen. [default: a free one]",
+)
 @options.data
 @options.job
 @options.attempt
 @options.config
 def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, config: str | None) -> None:
-    """Serve a job through the Prometheus API, read-only, for Grafana or curl.
+    """Serve a job to Grafana or curl, as a read-only Prometheus API.
 
     The first line of output is the URL. Only you can connect, from this machine or through an ssh tunnel.
 

@@ -17,7 +17,7 @@ from omnistat_lite.launcher.session import find_session
 @options.strict
 @options.scheduler
 @options.data
-@click.option("--job", "job_id", metavar="ID", help="Which job. [default: the one that this script started]")
+@options.job_option("Which job. [default: the one that this script started]")
 @options.config
 def stop(
     collectors: bool,
@@ -28,7 +28,7 @@ def stop(
     job_id: str | None,
     config: str | None,
 ) -> None:
-    """Take the last sample, save the job's folder and end what 'start' started.
+    """End what 'start' started, and save the job's folder.
 
     \b
     Example:

@@ -4,10 +4,12 @@ import contextlib
 import shutil
 import sys
 import time
+from pathlib import Path
 
 import click
 
 from omnistat_lite.cli import options
+from omnistat_lite.errors import tell
 
 _ENTER, _LEAVE = (
     "\x1b[?1049h\x1b[?25l",
@@ -16,12 +18,13 @@ _ENTER, _LEAVE = (
 
 
 @click.command()
-@click.option("--once", is_flag=True, help="Print one screen and exit, as it does when piped.")
 @options.data
 @options.job
 @options.config
-def top(once: bool, data: str | None, job_id: str | None, config: str | None) -> None:
+def top(data: str | None, job_id: str | None, config: str | None) -> None:
     """Watch a running job, from a login node too. Ctrl-C ends it.
+
+    Piped, it prints one screen and exits.
 
     \b
     Example:
@@ -40,7 +43,7 @@ def top(once: bool, data: str | None, job_id: str | None, config: str | None) ->
         state = "interrupted" if job.state == "running" and job.supervisor_alive() is False else job.state
         return screen(job, state, tail.nodes, job.end_ms or time.time() * 1000, rows), state == "running"
 
-    live = sys.stdout.isatty() and not once
+    live = sys.stdout.isatty()
     text, running = look(shutil.get_terminal_size().lines if live else 80)
     if live and running:
         print(_ENTER, end="")
@@ -53,4 +56,15 @@ def top(once: bool, data: str | None, job_id: str | None, config: str | None) ->
                     text, running = look(rows)
         finally:
             print(_LEAVE, end="")
-    print(text, end="")
+    print(text, end="", flush=True)
+    if not running and not job_id:
+        _name_running_jobs(folder.path.parent)
+
+
+def _name_running_jobs(data: Path) -> None:
+    """The newest job may have ended before older ones."""
+    from omnistat_lite.analysis.listing import state_of
+    from omnistat_lite.job.folder import survey
+
+    if running := [each.job.id for each in reversed(survey(data)[0]) if state_of(each) == "running"]:
+        tell(f"that job has ended. Give --job one that still runs: {', '.join(running[:5])}")

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import time
 from pathlib import Path
 
 from omnistat_lite import marks, metrics
+from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.errors import OmnistatError, describe, warn
 from omnistat_lite.job.jobfile import write_shared
 from omnistat_lite.rms.base import user_name
 
 
 def main(words: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "omnistat-annotate", description="Begin or end a named phase of the job."
+    parser = new_parser(
+        "omnistat-annotate", "Begin or end a named phase of the job.", "--mode start --text solve"
     )
-    parser.add_argument("--mode", choices=["start", "stop"], required=True)
+    parser.add_argument("--mode", choices=["start", "stop"], required=True, help="begin the phase, or end it")
     parser.add_argument("--text", help="the phase's name")
     given = parser.parse_args(words)
     if given.mode == "start" and given.text is None:

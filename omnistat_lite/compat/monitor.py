@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import ipaddress
 import logging
 from dataclasses import replace
 
 from omnistat_lite.cli.options import settings as read_settings
 from omnistat_lite.compat import options
+from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.errors import OmnistatError
 
 LOOPBACK = "127.0.0.1"
@@ -21,7 +21,9 @@ def listen_address(allowed_ips: str) -> str:
 
 
 def main(words: list[str]) -> None:
-    parser = argparse.ArgumentParser("omnistat-monitor", description="Serve this node's sample at /metrics.")
+    parser = new_parser(
+        "omnistat-monitor", "Serve this node's sample at /metrics.", "--configfile omnistat.config"
+    )
     options.add_configfile(parser)
     settings = read_settings(parser.parse_args(words).configfile, "/")  # it has no data folder
 

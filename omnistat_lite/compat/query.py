@@ -13,6 +13,7 @@ from omnistat_lite import __version__, rms
 from omnistat_lite.cli.reading import opened_with
 from omnistat_lite.cli.report import draw
 from omnistat_lite.compat import options
+from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, tell, warn
 from omnistat_lite.job.folder import NoSuchJob, Recording
@@ -23,7 +24,9 @@ DEFAULT_INTERVAL = 30.0
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("omnistat-query", description="Report on a job, and export its samples.")
+    parser = new_parser(
+        "omnistat-query", "Report on a job, and export its samples.", "--job 1234 --pdf 1234.pdf"
+    )
     add = parser.add_argument
     add("-v", "--version", action="version", version=f"omnistat-lite, version {__version__}")
     add("--job", required=True, type=options.job_name, metavar="ID", help="which job")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 from pathlib import Path
 
 from omnistat_lite import rms
 from omnistat_lite.cli.options import sparing_the_job
 from omnistat_lite.compat import options
+from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job import jobfile
 from omnistat_lite.rms.base import Scheduler, user_name
@@ -18,9 +18,7 @@ _OF_A_TASK = ("FLUX_JOB_ID", "FLUX_KVS_NAMESPACE")
 
 
 def main(words: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "omnistat-rms-env", description="Write down which job runs on this node."
-    )
+    parser = new_parser("omnistat-rms-env", "Write down which job runs on this node.", "--nostep")
     add = parser.add_argument
     add("--nostep", action="store_true", help="leave the step out")
     add("--localjob", type=options.job_name, metavar="NAME", help="no scheduler: NAME is the job id")
