@@ -116,6 +116,19 @@ def test_top_names_the_running_job_when_a_newer_one_has_ended(tool):
     assert done.stderr.endswith(f"still runs: {running}\n")
 
 
+def test_doctor_names_only_the_settings_that_were_changed(tool):
+    facts = copy_sample(tool) / "job.json"
+    record = json.loads(facts.read_text())
+    facts.write_text(json.dumps(record | {"settings": {"enable_nvml": False, "enable_network": True}}))
+    assert re.search(r"settings +enable_nvml=False\n", tool("doctor", "--job").stdout)
+
+
+def test_runs_without_gpus_are_compared_without_a_gpu_row(tool):
+    tool("run", "--no-report", "--", "true")
+    text = tool("compare", tool.job_folder, tool.job_folder).stdout
+    assert "Duration" in text and "GPU" not in text
+
+
 # What is typed before Tab, and the line after it.
 COMPLETIONS = {
     "rep": "report",

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from omnistat_lite import metrics, rms
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder, find_recordings, list_folders
@@ -91,7 +92,12 @@ def _facts(folder: JobFolder, job: Job) -> Iterator[Check]:
     record = json.loads(folder.facts.read_bytes())
     for key in ("versions", "settings"):
         if isinstance(record.get(key), dict):
-            pairs = [f"{name}={value}" for name, value in record[key].items() if value is not None]
+            # Without the settings that are at their defaults, which would bury the others.
+            pairs = [
+                f"{name}={value}"
+                for name, value in record[key].items()
+                if value not in (None, getattr(Settings, name, None))
+            ]
             yield Check(Verdict.OK, key, ", ".join(pairs))
     if job.end_ms is not None:
         cause = f": {job.interruption}" if job.interruption else ""

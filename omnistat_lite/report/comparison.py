@@ -78,9 +78,10 @@ def _section(title: str, figures: Mapping[str, tuple[float | None, float | None,
 
 
 def _totals(a: Summary, b: Summary) -> Section | None:
-    section = _section(
-        "Whole run", {name: (read(a), read(b), unit) for name, (unit, read) in _TOTALS.items()}
-    )
+    figures = {name: (read(a), read(b), unit) for name, (unit, read) in _TOTALS.items()}
+    if not (a.totals.gpu_hours_held or b.totals.gpu_hours_held):
+        del figures["GPU-hours held"]
+    section = _section("Whole run", figures)
     parts = [sorted(each.totals.energy_parts) for each in (a, b)]
     if section and section.table:
         if all(parts) and parts[0] != parts[1]:
