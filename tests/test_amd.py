@@ -170,7 +170,7 @@ BUSY = AmdTraits(
     thermal_throttled=0.1,
     corrected_errors=7,
     uncorrected_errors=2,
-    pcie_megabits_per_second=8000,
+    pcie_bandwidth=8000,
     link_read_kib_per_second=4e6,
     link_written_kib_per_second=1e6,
     video_percent=12,
@@ -198,7 +198,6 @@ def test_mi300_gives_limits_errors_traffic_and_processes(probe, folder):
             "throttled_ratio:any": 0.4,
             "ecc_errors_total:corrected": 7,
             "ecc_errors_total:uncorrected": 2,
-            "pcie_bytes_per_second:both": 1e9,
             "num_compute_units": 304,
             "compute_unit_occupancy": 100,
             "average_decoder_utilization_percentage": 12,
@@ -208,6 +207,14 @@ def test_mi300_gives_limits_errors_traffic_and_processes(probe, folder):
     assert figures(first["amd:0:processes"]) == {"process_vram_bytes:4321": 5 * GIB}
     share = figures(second["amd:0:processes"])["process_utilization_percentage:4321"]
     assert 25 * (t2 - t1) / (t3 - t0) <= share <= 25 * (t3 - t0) / (t2 - t1)
+
+
+def test_no_occupied_units_are_believed_only_of_a_gpu_that_counts_them(probe, folder):
+    cases = [(0x942, 0), (0x1100, 0), (0x1100, 5)]
+    gpus = [Gpu(amd=AmdTraits(graphics_version=v, process_pid=4321, process_units=n)) for v, n in cases]
+    readings = probe(simulate_amd(folder, gpus))
+    found = [figures(readings[f"amd:{card}:details"]).get("compute_unit_occupancy") for card in range(3)]
+    assert found == [0, None, 5]
 
 
 def test_mi200_tells_its_throttling_by_flags(probe, folder):

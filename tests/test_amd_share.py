@@ -113,9 +113,7 @@ def test_partitions_have_their_own_utilisation_and_one_meter(read):
 
 @pytest.mark.parametrize(("card", "percent"), [("0", 10), ("1", 90)])
 def test_one_partition_gets_nothing_that_includes_its_siblings_use(read, card, percent):
-    traffic = AmdTraits(
-        pcie_megabits_per_second=50, link_read_kib_per_second=9, link_written_kib_per_second=9
-    )
+    traffic = AmdTraits(pcie_bandwidth=50, link_read_kib_per_second=9, link_written_kib_per_second=9)
     cards, notes = read(partitioned(busy(10, 90, amd=traffic)), hidden=[f"dev/dri/renderD{129 - int(card)}"])
     assert list(cards) == [card]
     assert cards[card]["utilization_percentage"] == percent

@@ -26,7 +26,7 @@ def figures(samples, gpu_id):
 
 
 def test_names_units_and_labels(tool):
-    traits = AmdTraits(corrected_errors=3, uncorrected_errors=1, pcie_megabits_per_second=18, process_pid=1)
+    traits = AmdTraits(corrected_errors=3, uncorrected_errors=1, pcie_bandwidth=18, process_pid=1)
     gpus = [Gpu(amd=traits), Gpu(), Gpu(generation="mi200", power=constant(250))]
     (port,) = free_ports(1)
     chosen = {
@@ -42,7 +42,7 @@ def test_names_units_and_labels(tool):
     environ = simulate_amd(tool.folder / "rocm", gpus) | {"OMNISTAT_CONFIG": ours}
     with exporting(tool, "--config", "config.json", env=environ, port=()) as scraper:
         assert scraper.url == f"http://127.0.0.1:{port}"
-        wait_for(lambda: scraper.samples("amd_pcie_bandwidth"), "the details")
+        wait_for(lambda: scraper.samples("amd_gpu_ecc_correct_total"), "the details")
         samples = scraper.samples()
         assert format_errors(scraper.get("/metrics").text) == ""
     assert figures(samples, "0") == {
@@ -60,7 +60,6 @@ def test_names_units_and_labels(tool):
         "amd_gpu_free_vram": 176 * 1024,
         "amd_gpu_ecc_correct_total": 3,
         "amd_gpu_ecc_uncorrect_total": 1,
-        "amd_pcie_bandwidth": 18,
     }
     older = figures(samples, "2")
     assert (older["amd_gpu_average_package_power"], older["amd_gpu_edge_temperature"]) == (250, 60)

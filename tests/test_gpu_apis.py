@@ -105,7 +105,7 @@ def mixed(tmp_path_factory):
             processes=listing(folder / "1", Process(11, 4 * GIB), Process(15, -1, 0), Process(16, GIB)),
         ),
     ]
-    traits = AmdTraits(process_pid=13, process_bytes=7 * GIB, corrected_errors=3, pcie_megabits_per_second=18)
+    traits = AmdTraits(process_pid=13, process_bytes=7 * GIB, corrected_errors=3, pcie_bandwidth=18)
     environ = amd.simulate_amd(folder / "rocm", [amd.Gpu(uuid=MESOS, amd=traits)])
     with running(folder, environ | nvidia.simulate_nvidia(folder / "lib", cards), token="secret") as node:
         wait_for(lambda: len(node.ask("/containers").get(POD, ())) == 2, "both vendors' processes")
@@ -180,7 +180,7 @@ def test_rdcs_fields_in_published_units(mixed):
         "ECC_CORRECT_TOTAL": [3, 0, 0],
         "PCIE_RX": [None, 3072000, 3072000],
         "PCIE_TX": [None, 1024000, 1024000],
-        "PCIE_BANDWIDTH": [18, 33, 33],
+        "PCIE_BANDWIDTH": [None, 33, 33],
     }
     wait_for(lambda: all("PCIE_RX" in row for row in mixed.measure(["PCIE_RX"])[1:]), "a second reading")
     assert mixed.measure([*alike, *each]) == [

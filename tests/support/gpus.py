@@ -121,7 +121,8 @@ class AmdTraits:
     corrected_errors: int | None = 0  # None: ECC is off
     uncorrected_errors: int = 0
     errors_per_second: float = 0  # further corrected ones, since the driver was loaded
-    pcie_megabits_per_second: int | None = None
+    pcie_bandwidth: int | None = None  # its unit is in doubt, so it must show nowhere
+    graphics_version: int = 0x942
     link_read_kib_per_second: float | None = None  # over all XGMI links
     link_written_kib_per_second: float | None = None
     video_percent: int | None = None

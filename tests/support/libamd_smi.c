@@ -133,6 +133,7 @@ int amdsmi_get_gpu_asic_info(struct gpu *g, char *out) {
     memset(out, 0, SIZE_asic_info);
     PUT_TEXT(asic_info, market_name, g->model);
     PUT(asic_info, num_of_compute_units, scaled(g, "compute_units", 1));
+    PUT(asic_info, target_graphics_version, scaled(g, "graphics_version", 1));
     return OK;
 }
 
@@ -155,7 +156,7 @@ static void put_mi300_details(struct gpu *g, char *out) {
     PUT(gpu_metrics, hbm_thm_residency_acc, scaled(g, "thermal_throttled", cycles));
     PUT(gpu_metrics, socket_thm_residency_acc, unless_blank(g, 0));
     PUT(gpu_metrics, prochot_residency_acc, unless_blank(g, 0));
-    PUT(gpu_metrics, pcie_bandwidth_inst, scaled(g, "pcie_megabits_per_second", 1));
+    PUT(gpu_metrics, pcie_bandwidth_inst, scaled(g, "pcie_bandwidth", 1));
     for (int link = 1; link <= LINKS; link++) {
         PUT_AT(gpu_metrics, xgmi_read_data_acc, link, scaled(g, "link_read_kib_per_second", seconds / LINKS));
         PUT_AT(gpu_metrics, xgmi_write_data_acc, link, scaled(g, "link_written_kib_per_second", seconds / LINKS));

@@ -35,7 +35,7 @@ def _free(gpu: GpuView) -> float | None:
 
 def _pcie(gpu: GpuView) -> float | None:
     rates = gpu.pcie_bytes_per_second
-    return sum(rates.values()) * 8 / 1e6 if "both" in rates or len(rates) == 2 else None
+    return sum(rates.values()) * 8 / 1e6 if len(rates) == 2 else None
 
 
 # GPUs with an edge sensor (MI200, Radeon) give an average power, and the others (MI300) a current one.

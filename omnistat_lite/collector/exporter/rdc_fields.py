@@ -14,7 +14,7 @@ def field_values(gpu: GpuView, gpu_count: int, raw_units: bool) -> dict[str, int
         return None if value is None else round(value * (raw if raw_units and raw else published))
 
     pcie = gpu.pcie_bytes_per_second
-    both_ways = pcie["rx"] + pcie["tx"] if {"rx", "tx"} <= pcie.keys() else pcie.get("both")
+    both_ways = pcie["rx"] + pcie["tx"] if {"rx", "tx"} <= pcie.keys() else None
     chip, memory = (each.celsius if each else None for each in (gpu.temperature, gpu.memory_temperature))
     values: dict[str, int | str | None] = {
         "GPU_COUNT": gpu_count,

@@ -16,9 +16,6 @@ from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity
 # Room behind the metrics table, where a library with a larger table does no harm and leaves a trace.
 _MARGIN = b"\xa5" * 65536
 
-# The table's PCIe figure is documented as GB/s, but amd-smi shows it as Mb/s, and an idle GPU reads about 18.
-_PCIE_BYTES_PER_UNIT = 1e6 / 8
-
 
 class AmdDevice:
     def __init__(
@@ -47,7 +44,7 @@ class AmdDevice:
         self._memory_total: float | None = None
         self._joules_per_tick: float | None = None
         self._compute_units: float | None = None
-        self._counts_occupancy = self._has_ecc = False
+        self._is_gfx9 = self._counts_occupancy = self._has_ecc = False
         self._listed: list[Any] | None = None  # the processes, from `details` until `processes` takes them
         self._engine_times: dict[int, tuple[int, float]] = {}  # by pid: when, and how long busy until then
         self._chip_thermometer = values.Thermometer(values.CHIP_SENSORS)
@@ -57,6 +54,7 @@ class AmdDevice:
     def identify(self) -> Identity:
         asic = self._ask("gpu_asic_info") or {}
         self._compute_units = below(values.NO_VALUE_16, asic.get("num_compute_units")) or None
+        self._is_gfx9 = str(asic.get("target_graphics_version")).startswith("gfx9")
         return Identity(
             model=text(asic.get("market_name")) or text(self._field("gpu_board_info", "product_name")),
             uuid=text(self._ask("gpu_device_uuid")),
@@ -173,11 +171,10 @@ class AmdDevice:
         table = self._table
         read = values.all_below(TOO_HIGH_A_COUNT, table.xgmi_read_data_acc)
         written = values.all_below(TOO_HIGH_A_COUNT, table.xgmi_write_data_acc)
-        pcie = below(values.NO_VALUE_32, table.pcie_bandwidth_inst)
+        # The table's PCIe figure is left out: AMD gives its unit as GB/s, as MB/s and as Mb/s.
         return GpuReading(
             link_read_kibibytes=sum(read) if read else None,
             link_written_kibibytes=sum(written) if written else None,
-            pcie_bytes_per_second={} if pcie is None else {"both": pcie * _PCIE_BYTES_PER_UNIT},
             throttled=self._throttle.shares(table),
         )
 
@@ -195,8 +192,9 @@ class AmdDevice:
     def _occupied_units(self) -> float | None:
         listed = self._listed = self._ask("gpu_process_list")
         counts = values.all_below(values.NO_VALUE_16, (entry.get("cu_occupancy") for entry in listed or ()))
-        self._counts_occupancy |= bool(counts)  # not every GPU or release counts them
-        return sum(counts) if counts or (listed == [] and self._counts_occupancy) else None
+        # The driver counts them on gfx9 (Instinct). Where it does not, some releases of the library answer 0.
+        self._counts_occupancy |= any(counts) or (bool(counts) and self._is_gfx9)
+        return sum(counts) if self._counts_occupancy and (counts or listed == []) else None
 
     def _errors(self) -> dict[str, float]:
         # With ECC off, the library would add up no counters and answer 0.

@@ -109,5 +109,4 @@ class OwnShare:
             if self._chip.partition is not None:
                 reading.memory_busy_percent = reading.link_read_kibibytes = None
                 reading.link_written_kibibytes = None
-                reading.pcie_bytes_per_second = {}
         return reading

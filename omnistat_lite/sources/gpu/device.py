@@ -48,7 +48,7 @@ class GpuReading:
     # Share of the time since the last reading, by reason: "power", "thermal", "hardware", and "any"
     throttled: dict[str, float] = field(default_factory=dict)
     ecc_errors: dict[str, float] = field(default_factory=dict)  # running totals: "corrected", "uncorrected"
-    pcie_bytes_per_second: dict[str, float] = field(default_factory=dict)  # "rx" and "tx", or "both"
+    pcie_bytes_per_second: dict[str, float] = field(default_factory=dict)  # "rx" and "tx"
     gpm_percent: dict[str, float] = field(default_factory=dict)  # NVIDIA's hardware counters, by name
 
     @property
