@@ -86,28 +86,14 @@ class _NodeCollector:
         from omnistat_lite.web import access, server
 
         self._backlog = Backlog()
-        address = (
-            server.LOOPBACK if self._beside_launcher else self._address_towards_launcher() or server.LOOPBACK
-        )
-        warning = self._unpinned and f"{self._unpinned} on {self._node}"
-        tracing = self._plan.settings.enable_kernel_trace
-        port, listeners = self._plan.settings.port or (_TRACE_PORT if tracing else 0), []
-        try:
-            listeners.append(server.listen(address, port))
-            if port and address != server.LOOPBACK:  # an application posts its figures to localhost
-                listeners.append(server.listen(server.LOOPBACK, port))
-        except OmnistatError:
-            listeners = listeners or [server.listen(address, 0)]
-            warning = f"port {port} is taken on {self._node}, so /fom is not served at localhost:{port} there"
-            if tracing:
-                warning += ", nor is /kernel_trace. Set port and OMNISTAT_TRACE_ENDPOINT_PORT to a free one"
-        listener = listeners[0]
+        listeners, warning = self._listen()
+        listener, addresses = listeners[0], [each.getsockname()[0] for each in listeners]
         app = make_app(self._collector, self._backlog)
-        access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256)
+        access.admit_only_owner(app, listener.getsockname()[1], self._plan.token_sha256, addresses)
         self._seat = take_seat(self._plan.token_sha256 + self._node)
         self._collector.recorder.event(UPTIME, self._clock.at_ms(now := uptime()), now)
         self._collector.start()
-        if tracing:
+        if self._plan.settings.enable_kernel_trace:
             self._accept_kernels(app)
         server.serve_in_background(app, *listeners)
         self._flush()
@@ -129,6 +115,25 @@ class _NodeCollector:
                 within(1, self._collector.close)
             self._uplink.send("stopped", unsent=unsent)
             self._uplink.drain(2)
+
+    def _listen(self) -> tuple[list[socket.socket], str | None]:
+        """The first is the one to scrape. Also a warning for the user, if there is one."""
+        from omnistat_lite.web.server import LOOPBACK, listen
+
+        address = LOOPBACK if self._beside_launcher else self._address_towards_launcher() or LOOPBACK
+        warning = self._unpinned and f"{self._unpinned} on {self._node}"
+        tracing = self._plan.settings.enable_kernel_trace
+        port, listeners = self._plan.settings.port or (_TRACE_PORT if tracing else 0), []
+        try:
+            listeners.append(listen(address, port))
+            if port and address != LOOPBACK:  # an application posts its figures to localhost
+                listeners.append(listen(LOOPBACK, port))
+        except OmnistatError:
+            listeners = listeners or [listen(address, 0)]
+            warning = f"port {port} is taken on {self._node}, so /fom is not served at localhost:{port} there"
+            if tracing:
+                warning += ", nor is /kernel_trace. Set port and OMNISTAT_TRACE_ENDPOINT_PORT to a free one"
+        return listeners, warning
 
     def _accept_kernels(self, app: Flask) -> None:
         from omnistat_lite.collector.kernel_posts import MAX_BYTES
