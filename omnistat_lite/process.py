@@ -8,9 +8,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import socket
 
 T = TypeVar("T")
 
@@ -25,7 +28,7 @@ WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGQUI
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PF_FORKNOEXEC = 0x40
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Stat(NamedTuple):
@@ -66,9 +69,9 @@ def parse_stat(pid: int, line: bytes) -> Stat | None:
             fields[0].decode(),
             int(fields[1]),
             bool(int(fields[6]) & _PF_FORKNOEXEC),
-            (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
-            (int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
-            int(fields[19]) / _TICKS_PER_SECOND,
+            (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
+            (int(fields[13]) + int(fields[14])) / TICKS_PER_SECOND,
+            int(fields[19]) / TICKS_PER_SECOND,
         )
     except (IndexError, ValueError):
         return None
@@ -94,6 +97,15 @@ def ancestors() -> Iterator[Stat]:
         stat = read_stat(stat.parent)
 
 
+def peer_of(connection: socket.socket) -> tuple[int, bool]:
+    """The pid at the other end of a Unix socket, and whether that process is this user's."""
+    import socket
+    import struct
+
+    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid == os.geteuid()
+
+
 def pid_space() -> str:
     """Two processes with the same answer mean the same by a pid."""
     try:
@@ -115,6 +127,11 @@ def set_name(name: str) -> None:
 def our_command(module: str) -> list[str]:
     """Runs `main()` of one of our modules, whatever PATH and PYTHONPATH say where it starts."""
     return [sys.executable, "-I", str(Path(__file__).with_name("_boot.py")), module]
+
+
+def through_shell(command: Sequence[str]) -> list[str]:
+    """Only a shell can start a script that has no #! line."""
+    return ["/bin/sh", "-c", '"$0" "$@"', *command]
 
 
 def _prctl() -> Callable[..., int]:

@@ -7,8 +7,9 @@ import hashlib
 import os
 import signal
 import socket
-import struct
 import time
+
+from omnistat_lite.process import peer_of
 
 _PATIENCE_SECONDS = 3.0
 
@@ -40,8 +41,8 @@ def _signal_holder(name: str, number: int) -> bool:
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(1)
         probe.connect(name)
-        pid, uid, _ = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid != os.geteuid() or pid <= 0:  # 0: it is in another pid namespace
+        pid, ours = peer_of(probe)
+        if not ours or pid <= 0:  # 0: it is in another pid namespace
             return False
         os.kill(pid, number)
     return True

@@ -7,7 +7,7 @@ import json
 import os
 import stat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
@@ -73,13 +73,18 @@ def read_job_and_gpus(path: str) -> tuple[Tags, tuple[str, ...] | None] | None:
         os.close(descriptor)
 
 
+def typed_json(data: bytes) -> Any:
+    """From a file that any editor may have saved."""
+    try:
+        return json.loads(data)  # which recognises a BOM and UTF-16
+    except UnicodeDecodeError:
+        return json.loads(data.decode("cp1252", errors="replace"))
+
+
 def _parse(data: bytes, path: str) -> tuple[Tags, tuple[str, ...] | None]:
     fix = 'Write one JSON object, such as {"RMS_JOB_ID": "17", "RMS_JOB_USER": "me"}.'
     try:
-        try:
-            record = json.loads(data)  # which recognises a BOM and UTF-16
-        except UnicodeDecodeError:
-            record = json.loads(data.decode("cp1252", errors="replace"))
+        record = typed_json(data)
     except (ValueError, RecursionError) as error:
         raise OmnistatError(f"{path}, line {getattr(error, 'lineno', 1)}: not whole JSON. {fix}") from None
     values = {key.strip().upper(): value for key, value in record.items()} if isinstance(record, dict) else {}

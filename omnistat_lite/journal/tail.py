@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import struct
-import zlib
+import io
 from pathlib import Path
 from typing import NamedTuple
 
-from omnistat_lite.journal.block import HEADER, MAGIC, Block
-from omnistat_lite.journal.segment import list_segments
+from omnistat_lite.journal.block import MALFORMED, Block
+from omnistat_lite.journal.segment import list_segments, read_blocks
 
 _LOOK_BACK_BYTES = 128 << 10
 
@@ -31,20 +30,11 @@ class Tail:
             with contextlib.suppress(OSError), path.open("rb") as file:
                 start = max(self._offsets.get(path, 0), file.seek(0, 2) - _LOOK_BACK_BYTES)
                 file.seek(start)
-                self._offsets[path] = start + self._take_blocks(file.read(_LOOK_BACK_BYTES))
-
-    def _take_blocks(self, data: bytes) -> int:
-        """Returns where the last whole one ends. What follows may still be on its way."""
-        done = position = 0
-        while 0 <= (position := data.find(MAGIC, position)) <= len(data) - HEADER.size:
-            end = position + HEADER.size + HEADER.unpack_from(data, position)[-1]
-            if block := Block.verify(data[position:end]):
-                with contextlib.suppress(ValueError, LookupError, TypeError, struct.error, zlib.error):
-                    self._take(block)
-                done = position = end
-            else:
-                position += 1
-        return done
+                ending = io.BytesIO(file.read(_LOOK_BACK_BYTES))
+                for block in filter(None, read_blocks(ending)):
+                    self._offsets[path] = start + ending.tell()  # what follows may still be on its way
+                    with contextlib.suppress(*MALFORMED):
+                        self._take(block)
 
     def _take(self, block: Block) -> None:
         labels, tables = block.unpack()

@@ -23,6 +23,7 @@ from omnistat_lite.process import (
     read_stat,
     read_strings,
     set_name,
+    through_shell,
     tied_to_us,
 )
 
@@ -128,7 +129,7 @@ class Application:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            return spawn(["/bin/sh", "-c", '"$0" "$@"', *command])  # a script without a #! line
+            return spawn(through_shell(command))
 
     def _wait(self, child: subprocess.Popen[bytes], witness: _Witness | None) -> tuple[int, int]:
         while True:

@@ -11,11 +11,12 @@ import hashlib
 import json
 import os
 import socket
-import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from omnistat_lite.process import peer_of
 
 Message = dict[str, Any]
 _MAX_MESSAGE_BYTES = 1 << 20
@@ -27,8 +28,7 @@ class Line:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._received = b""
-        _, uid, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid != os.geteuid():
+        if not peer_of(connection)[1]:
             connection.close()
             raise PermissionError("the other end is another user's")
 

@@ -63,9 +63,8 @@ class Keeper:
         self._job = job
         self._node = node
         self.muster: Muster | None = None
-        self.closes_folder = (
-            True  # of several nodes that share one, the first keeps the facts, and then the last
-        )
+        # Of several nodes that share a folder, the first keeps the facts, and then the last.
+        self.closes_folder = True
         self._settings = settings
         self._warn = warn
         self._log = _Log()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import pwd
 import stat
@@ -11,6 +10,7 @@ from collections import Counter
 
 from omnistat_lite import metrics
 from omnistat_lite.errors import describe
+from omnistat_lite.job.jobfile import typed_json
 from omnistat_lite.sources.base import Context, Reading, Source, Unavailable
 from omnistat_lite.sources.share.inbox import MAX_NAMES, Inbox
 from omnistat_lite.sources.tags import HALF_WRITTEN_READS, JobTags, written_ms
@@ -73,10 +73,7 @@ class Annotations(Source):
                 raise Unavailable(f"{path} is not a plain file of the job's user, so it is ignored")
             data = file.read(MAX_BYTES) if status.st_size <= MAX_BYTES else b""
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            try:
-                record = json.loads(data)
-            except UnicodeDecodeError:
-                record = json.loads(data.decode("cp1252", errors="replace"))
+            record = typed_json(data)
             if self._inbox and "sent" in record:  # by omnistat-annotate, to its own job's inbox
                 return None
             text, began = record["annotation"], int(float(record.get("timestamp_secs", status.st_mtime)))

@@ -6,12 +6,12 @@ import os
 import re
 
 from omnistat_lite import metrics
+from omnistat_lite.process import TICKS_PER_SECOND
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.files import KeptFile, number_after, read_text
 
 _MODES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 _NOT_BUSY = ("idle", "iowait", "steal")
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SECTOR_BYTES = 512  # in /proc/diskstats, whatever the device's own sector is
 
 
@@ -40,7 +40,7 @@ class Cpu(Source):
     def read(self) -> Reading:
         # The kernel's idle and iowait can step back a little, which must not look like a reset.
         self._ticks = list(map(max, self._ticks, self._read_ticks()))
-        reading = {series: ticks / _TICKS_PER_SECOND for series, ticks in zip(self._series, self._ticks)}
+        reading = {series: ticks / TICKS_PER_SECOND for series, ticks in zip(self._series, self._ticks)}
         reading[metrics.HOST_LOAD.name] = float(self._load.head(32).split()[0])
         spent = {mode: now - before for mode, now, before in zip(_MODES, self._ticks, self._earlier)}
         total = sum(spent.values())

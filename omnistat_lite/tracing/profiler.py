@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.process import read_small
+from omnistat_lite.process import read_small, through_shell
 from omnistat_lite.sources.gpu.rocm import STANDARD_PARENT
 
 _TRIAL_SECONDS = 30
@@ -28,7 +28,10 @@ def find_profiler(rocm_path: str | None) -> str:
 
 def profiled(profiler: str, counters: Sequence[str], output: Path, command: Sequence[str]) -> list[str]:
     """It is tried on a command that does nothing, since the application can be started only once."""
-    words = [profiler, "--kernel-trace", *(("--pmc", *counters) if counters else ())]
+    # Some releases would otherwise spool their records into the application's working folder, despite -d.
+    spool = os.environ.get("ROCPROF_TMPDIR") or output.parent
+    words = ["/usr/bin/env", f"ROCPROF_TMPDIR={spool}", profiler]
+    words += ["--kernel-trace", *(("--pmc", *counters) if counters else ())]
     words += ["--output-format", "csv", "-d"]
     with tempfile.TemporaryDirectory(dir=output.parent) as trial, tempfile.TemporaryFile() as errors:
         try:
@@ -45,7 +48,7 @@ def profiled(profiler: str, counters: Sequence[str], output: Path, command: Sequ
             errors.seek(max(errors.seek(0, 2) - 300, 0))
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise OmnistatError(f"{profiler} fails with status {status}: {said or 'it gives no reason'}")
-    with contextlib.suppress(OSError):  # unlike a shell, rocprofv3 cannot start a script without a #! line
+    with contextlib.suppress(OSError):
         if not read_small(shutil.which(command[0]) or "", 4).startswith((b"#!", b"\x7fELF")):
-            command = ["/bin/sh", "-c", '"$0" "$@"', *command]
+            command = through_shell(command)
     return [*words, str(output), "--", *command]

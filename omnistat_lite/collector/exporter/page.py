@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from omnistat_lite import metrics
 from omnistat_lite.collector.exporter.amd_names import AmdNames
-from omnistat_lite.collector.exporter.gpus import VENDOR_METRICS, gpus_in
+from omnistat_lite.collector.exporter.gpus import VENDOR_METRICS, GpuView
 from omnistat_lite.collector.exporter.jobs import Tenant, holder, job_labels, sole
 from omnistat_lite.collector.latest import Sample, sample_of
 from omnistat_lite.sources.base import Reading
@@ -19,9 +19,8 @@ def _vendor_of(name: str, labels: dict[str, str]) -> str | None:
 
 
 def node_samples(
-    reading: Reading, node: str, tenants: Sequence[Tenant], amd: AmdNames | None
+    reading: Reading, gpus: list[GpuView], node: str, tenants: Sequence[Tenant], amd: AmdNames | None
 ) -> Iterator[Sample]:
-    gpus = gpus_in(reading)
     count = int(sum(reading.get(names.count.series(), 0) for names in metrics.GPU.values()))
     holders = {(gpu.vendor, gpu.card): holder(gpu, gpus, count, tenants) for gpu in gpus}
     for series, value in reading.items():

@@ -57,8 +57,9 @@ class Exporter:
         reading, jobs = self._recorder.latest(), self.collector.tags
         assert isinstance(jobs, NodeJobs)
         tenants = jobs.tenants if self._recorder.is_current(jobs.name) else ()
-        samples = node_samples(reading, self._context.node, tenants, self._amd)
-        gpus = [gpu for gpu in gpus_in(reading) if not self._amd or self._amd.selects(gpu)]
+        gpus = gpus_in(reading)
+        samples = node_samples(reading, gpus, self._context.node, tenants, self._amd)
+        gpus = [gpu for gpu in gpus if not self._amd or self._amd.selects(gpu)]
         return Response(as_text([*samples, *container_samples(gpus, self._context)]), content_type=TEXT)
 
     def _health(self) -> tuple[dict[str, str], int]:

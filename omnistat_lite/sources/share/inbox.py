@@ -7,11 +7,10 @@ import math
 import os
 import select
 import socket
-import struct
 import threading
 
 from omnistat_lite import marks, metrics
-from omnistat_lite.process import in_background, read_stat, uptime
+from omnistat_lite.process import in_background, peer_of, read_stat, uptime
 from omnistat_lite.sources.base import Context, Reading, Source
 from omnistat_lite.sources.share.tracker import Tracker
 
@@ -66,24 +65,20 @@ class Inbox(Source):
                 except OSError:
                     return
                 with line, contextlib.suppress(OSError, ValueError):
-                    pid, uid, _ = struct.unpack(
-                        "3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                    )
-                    if uid == os.geteuid():
-                        line.settimeout(0.2)
-                        kind, when, own_pid, parent, value, name = line.recv(2048).decode().split(" ", 5)
-                        # In a container's own numbering, the parent's pid would mean nothing here.
-                        if self._is_the_jobs(pid, int(parent) if int(own_pid) == pid else None):
-                            if kind == "look":  # one of our commands has its costs booked before it ends
-                                self._tracker.look()
-                            now = uptime()
-                            self._take(
-                                kind,
-                                name,
-                                float(value),
-                                pid,
-                                float(when) if 0 <= now - float(when) < 10 else now,
-                            )
+                    self._hear(line)
+
+    def _hear(self, line: socket.socket) -> None:
+        pid, ours = peer_of(line)
+        if not ours:
+            return
+        line.settimeout(0.2)
+        kind, when, own_pid, parent, value, name = line.recv(2048).decode().split(" ", 5)
+        # In a container's own numbering, the parent's pid would mean nothing here.
+        if self._is_the_jobs(pid, int(parent) if int(own_pid) == pid else None):
+            if kind == "look":  # one of our commands has its costs booked before it ends
+                self._tracker.look()
+            now = uptime()
+            self._take(kind, name, float(value), pid, float(when) if 0 <= now - float(when) < 10 else now)
 
     def _is_the_jobs(self, pid: int, parent: int | None) -> bool:
         census = self._tracker.census
