@@ -21,7 +21,11 @@ def pytest_addoption(parser):
         parser.addoption(f"--{name}", action="store_true", help=f"also run the tests marked '{name}'")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "two_nodes" in item.fixturenames:
+            item.add_marker("root")
     unasked = [name for name in ON_REQUEST if not config.getoption(name)]
     left_out = [item for item in items if any(item.get_closest_marker(name) for name in unasked)]
     config.hook.pytest_deselected(items=left_out)
