@@ -8,7 +8,6 @@ import pytest
 from pypdf import PdfReader
 from support.trees import context_at, write_tree
 
-from omnistat_lite.analysis.coverage import as_time
 from omnistat_lite.analysis.curves import Curve, Window
 from omnistat_lite.analysis.findings import judge
 from omnistat_lite.analysis.summary import (
@@ -23,6 +22,7 @@ from omnistat_lite.analysis.summary import (
 )
 from omnistat_lite.analysis.timeline import TimelineBuilder
 from omnistat_lite.analysis.totals import totals
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.report.pdf import write_pdf

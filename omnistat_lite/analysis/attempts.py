@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from omnistat_lite.analysis.coverage import as_time
-from omnistat_lite.analysis.extent import sample_range
+from omnistat_lite.analysis.extent import may_still_run, sample_range
 from omnistat_lite.analysis.summary import AttemptFacts
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.job.facts import Job
 from omnistat_lite.store.client import END_OF_TIME_MS, Client
-
-_SILENCE_MS = 45_000  # beyond two intervals; it allows for the largest jobs' flushing
 
 
 @dataclass
@@ -58,6 +55,6 @@ def _with_end(client: Client, job: Job, next_attempt_ms: int | None) -> Job:
     """A job that recorded no end is running, or was killed together with its monitor."""
     last = max((sample_range(client, job, next_attempt_ms) or (0, 0))[1], job.start_ms + 1)
     alive = False if next_attempt_ms else job.supervisor_alive()
-    if alive or (alive is None and time.time() * 1000 - last < _SILENCE_MS + 2000 * job.interval_seconds):
+    if alive or (alive is None and may_still_run(job, last / 1000)):
         return replace(job, end_ms=last)
     return replace(job, end_ms=last, state="interrupted", interruption="it was killed, or its monitor was")

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
-
 import numpy as np
 
 from omnistat_lite import metrics
 from omnistat_lite.analysis.curves import Array
 from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.summary import Coverage, Gap
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.job.facts import Job
 
 _SAME_GAP_MS = 1000  # at short intervals a busy node misses ticks here and there
 _IN_FLIGHT_MS = 10_000  # a running job's newest samples may not be written yet
 
-
-def as_time(time_ms: float) -> datetime:
-    return datetime.fromtimestamp(time_ms / 1000, timezone.utc).astimezone()
+_Hole = tuple[int, int, int, str]  # start, end, samples missing, the reason if none was recorded
 
 
-def _silences(times: Array, start_ms: int, end_ms: int, interval: int) -> list[tuple[int, int, int, str]]:
+def _silences(times: Array, start_ms: int, end_ms: int, interval: int) -> list[_Hole]:
     """Omnistat waits an interval after each sample, so it keeps to no ticks."""
     pace = max(float(np.median(np.diff(times))) if len(times) > 1 else 0, interval, 1)
     edges = np.unique(np.concatenate([[start_ms], times, [end_ms]]).astype(np.int64))
@@ -50,9 +47,7 @@ def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part:
     def ticks(start: int, end: int) -> int:
         return max(end // interval - start // interval, 0)
 
-    holes: list[
-        tuple[int, int, int, str]
-    ] = []  # start, end, samples missing, the reason if none was recorded
+    holes: list[_Hole] = []
     if job.whole_nodes_only:
         holes = _silences(times, job.start_ms, job.end_ms, interval)
     elif not len(times):

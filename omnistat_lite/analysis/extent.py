@@ -9,6 +9,12 @@ from omnistat_lite.job.facts import Job
 from omnistat_lite.store.client import Client
 
 _DAY_MS = 86_400_000
+_SILENCE_SECONDS = 45  # beyond two intervals; it allows for the largest jobs' flushing
+
+
+def may_still_run(job: Job, last_heard_seconds: float) -> bool:
+    """For a job whose supervisor cannot be seen from here."""
+    return time.time() - last_heard_seconds < _SILENCE_SECONDS + 2 * job.interval_seconds
 
 
 def sample_range(client: Client, job: Job, before_ms: int | None = None) -> tuple[int, int] | None:

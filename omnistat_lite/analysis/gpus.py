@@ -8,6 +8,7 @@ from omnistat_lite.analysis.energy import energy
 from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.summary import GpuUsage, Stat
 from omnistat_lite.analysis.timeline import TimelineBuilder
+from omnistat_lite.analysis.units import gpu_name
 from omnistat_lite.metrics import Metric
 
 _DETAILS_MS = 1000
@@ -47,7 +48,7 @@ def _gpu_usage(
 
     def plotted(metric: Metric, panel: str, limit: float | None = None) -> Stat | None:
         found = curve(metric)
-        plots.add(panel, f"{samples.node} GPU {card}", found, limit)
+        plots.add(panel, gpu_name(samples.node, card), found, limit)
         return found.stat(window) if found else None
 
     def stat(metric: Metric, scale: float = 1) -> Stat | None:
@@ -72,9 +73,9 @@ def _gpu_usage(
     link = samples.one(names.link_read, card=card)
     if link and link.values[-1] > link.values[0]:
         traffic = Curve.of_counter(link._replace(values=1024 * link.values))
-        plots.add("gpu_traffic", f"{samples.node} GPU {card}", traffic)
+        plots.add("gpu_traffic", gpu_name(samples.node, card), traffic)
     elif pcie:
-        plots.add("gpu_traffic", f"{samples.node} GPU {card}", Curve.of_gauge(pcie, slow))
+        plots.add("gpu_traffic", gpu_name(samples.node, card), Curve.of_gauge(pcie, slow))
     return GpuUsage(
         samples.node,
         card,
@@ -116,7 +117,7 @@ def _activity(samples: NodeSamples, card: str, window: Window, plots: TimelineBu
         if key and (stat := curve.stat(window)):
             stats[key] = stat
             if key in ("sm", "occupancy"):
-                plots.add(f"gpu_{key}", f"{samples.node} GPU {card}", curve, gapless=True)
+                plots.add(f"gpu_{key}", gpu_name(samples.node, card), curve, gapless=True)
     return {key: stats[key] for key in _ACTIVITIES.values() if key in stats}
 
 

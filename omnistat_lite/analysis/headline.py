@@ -13,7 +13,6 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.job.folder import Recording, replacing
 
 FORMAT = 1
-SEVERITIES = ("critical", "warning", "info")  # worst first
 _MAX_BYTES = 1 << 20
 _STORED_AS = {"max_memory_bytes": "memory_max_bytes"}
 

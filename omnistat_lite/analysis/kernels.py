@@ -13,7 +13,7 @@ from omnistat_lite.analysis.counter_rates import Writer, counter_rates, writer_o
 from omnistat_lite.analysis.curves import Array, Window
 from omnistat_lite.analysis.summary import KernelUsage, Summary
 from omnistat_lite.analysis.timeline import TimelineBuilder
-from omnistat_lite.analysis.units import counted
+from omnistat_lite.analysis.units import counted, gpu_name
 from omnistat_lite.journal.kernels import HEAVIEST, KERNEL_NS, OTHER
 from omnistat_lite.store.client import Client, Samples
 
@@ -114,7 +114,7 @@ class _Plot:
     def finish(self) -> None:
         for node, card in sorted(self._percent, key=lambda gpu: (gpu[0], len(gpu[1]), gpu[1])):
             percent = np.maximum(self._percent.pop((node, card)), 0)
-            self._plots.add_means("gpu_kernels", f"{node} GPU {card}", percent)
+            self._plots.add_means("gpu_kernels", gpu_name(node, card), percent)
 
 
 def add_kernels(summary: Summary, client: Client, window: Window, plots: TimelineBuilder) -> None:

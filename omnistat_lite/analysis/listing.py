@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from omnistat_lite.analysis.extent import may_still_run
 from omnistat_lite.analysis.headline import Figures, journal_files, load_headline
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import Recording
 
 _TASKS = {"slurm": re.compile(r"(\d+)_\d+"), "pbs": re.compile(r"(\d+)\[\d+\]")}
-_SILENCE_SECONDS = 45  # beyond two intervals
 
 
 @dataclass
@@ -69,6 +68,6 @@ def state_of(recording: Recording) -> str:
         return "running" if alive else "interrupted"
     with contextlib.suppress(OSError):
         written = max([job.start_ms / 1000, *(file.st_mtime for file in journal_files(recording))])
-        if time.time() - written < _SILENCE_SECONDS + 2 * job.interval_seconds:
+        if may_still_run(job, written):
             return "running"
     return "unknown"

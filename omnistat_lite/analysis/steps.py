@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from omnistat_lite import metrics
-from omnistat_lite.analysis.coverage import as_time
 from omnistat_lite.analysis.summary import StepUsage
+from omnistat_lite.analysis.totals import known_sum
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
 from omnistat_lite.store.client import Client
@@ -31,7 +32,6 @@ class JobStep:
     cpu_seconds: dict[str, float | None] = field(default_factory=dict)  # by node
 
     def usage(self) -> StepUsage:
-        known = [seconds for seconds in self.cpu_seconds.values() if seconds is not None]
         return StepUsage(
             self.id,
             self.name,
@@ -39,7 +39,7 @@ class JobStep:
             as_time(self.end_ms),
             (self.end_ms - self.start_ms) / 1000,
             list(self.cpu_seconds),
-            sum(known) if known else None,
+            known_sum(self.cpu_seconds.values()),
             self.attempt,
         )
 

@@ -7,19 +7,21 @@ from dataclasses import replace
 
 from omnistat_lite import metrics
 from omnistat_lite.analysis.attempts import Attempt, attempts_of
-from omnistat_lite.analysis.coverage import as_time, node_coverage
+from omnistat_lite.analysis.coverage import node_coverage
 from omnistat_lite.analysis.curves import Window, total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
 from omnistat_lite.analysis.findings import judge
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.kernels import add_kernels
+from omnistat_lite.analysis.merits import find_merits
 from omnistat_lite.analysis.nodes import node_usage
-from omnistat_lite.analysis.phases import find_merits, find_phases, spans_of
+from omnistat_lite.analysis.phases import find_phases, spans_of
 from omnistat_lite.analysis.processes import process_usages
 from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import Coverage, JobFacts, Missing, Overhead, Stat, Summary, Totals
 from omnistat_lite.analysis.timeline import Timeline, TimelineBuilder
 from omnistat_lite.analysis.totals import totals
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.store.client import Client

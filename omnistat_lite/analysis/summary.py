@@ -6,7 +6,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
+from omnistat_lite.analysis.units import gpu_name
+
 FORMAT = 1
+SEVERITIES = ("critical", "warning", "info")  # worst first
 
 
 @dataclass
@@ -144,7 +147,7 @@ class CounterRate:
 @dataclass
 class Finding:
     rule: str
-    severity: str  # "critical", "warning" or "info"
+    severity: str  # one of SEVERITIES
     message: str  # the evidence and the waste
     advice: str  # what to change
     nodes: list[str] = field(default_factory=list)
@@ -250,6 +253,10 @@ class GpuUsage:
     encoder_percent: Stat | None = None
     owner_known: bool = True  # False: it is shown only because nothing says whose it is
     activity_percent: dict[str, Stat] = field(default_factory=dict)  # of its SMs and their units
+
+    @property
+    def name(self) -> str:
+        return gpu_name(self.node, self.card)
 
 
 @dataclass

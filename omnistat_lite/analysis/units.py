@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 
 NOT_MEASURED = "n/a"
 
@@ -84,8 +84,17 @@ def show(value: float | None, unit: str) -> str:
     return _WRITERS.get(unit, _in_full)(value)
 
 
+def gpu_name(node: str, card: str) -> str:
+    """Also its column in the timeline."""
+    return f"{node} GPU {card}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_time(time_ms: float) -> datetime:
+    return datetime.fromtimestamp(time_ms / 1000, timezone.utc).astimezone()
 
 
 def moment(when: datetime) -> str:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any, TextIO
 
 from rich.text import Text
 
 from omnistat_lite.analysis.array_request import request_advice
 from omnistat_lite.analysis.arrays import outliers, spreads
-from omnistat_lite.analysis.headline import SEVERITIES
 from omnistat_lite.analysis.listing import ListedJob
-from omnistat_lite.analysis.units import counted, show
+from omnistat_lite.analysis.summary import SEVERITIES
+from omnistat_lite.analysis.units import as_time, counted, show
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import Terminal
@@ -42,10 +41,6 @@ def _rows(jobs: Sequence[ListedJob], fold_arrays: bool) -> list[list[ListedJob]]
     return list(rows.values())
 
 
-def _started(job: ListedJob) -> datetime:
-    return datetime.fromtimestamp(job.start_ms / 1000).astimezone()
-
-
 def _outcome(job: ListedJob) -> str:
     code = job.job.exit_code
     return f"exit {code}" if code and job.figures.state == "finished" else job.figures.state
@@ -65,7 +60,7 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "user": job.job.user,
         "folder": str(last.database if isinstance(last, OldRecording) else last.folder.path),
         "recorded_by": job.job.recorded_by,
-        "start": _started(job).isoformat(timespec="milliseconds"),
+        "start": as_time(job.start_ms).isoformat(timespec="milliseconds"),
         "attempts": len(job.recordings),
         "exit_code": job.job.exit_code,
         "summarized": job.summarised,
@@ -131,7 +126,7 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
         worst = _worst(row)
         finding = f"{worst.figures.finding_severity}: {worst.figures.finding_rule}" if worst else ""
         words = "  ".join(
-            filter(None, (f"{_started(row[0]):%Y-%m-%d %H:%M}", row[0].job.name, remark, finding))
+            filter(None, (f"{as_time(row[0].start_ms):%Y-%m-%d %H:%M}", row[0].job.name, remark, finding))
         )
         style = "yellow" if worst else "dim"
         if (line := out.text(INDENT + words, style)).cell_len <= out.width:

@@ -6,7 +6,7 @@ import io
 from collections.abc import Callable, Mapping
 
 from omnistat_lite import metrics
-from omnistat_lite.analysis.units import counted, show
+from omnistat_lite.analysis.units import counted, gpu_name, show
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.tail import Latest
 from omnistat_lite.metrics import Metric
@@ -69,7 +69,7 @@ def screen(job: Job, state: str, latest: Mapping[str, Mapping[str, Latest]], now
             names = _VENDOR_OF.get(name.partition("_")[0])
             owner = node
             if names and "card" in labels:
-                title = f"{node.name} GPU {labels['card']}"
+                title = gpu_name(node.name, labels["card"])
                 owner = gpus.setdefault((node.name, labels["card"]), _Now(title, names))
             if name == metrics.FOM.name:
                 merits[labels.get("name", "")] = max(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from typing import Any, TextIO
 
 from rich.cells import cell_len
 
+from omnistat_lite.analysis.units import as_time
 from omnistat_lite.errors import printable
 from omnistat_lite.report.terminal import Terminal, encodable
 
@@ -52,10 +53,7 @@ def describe_labels(labels: Mapping[str, str]) -> str:
 
 def _rows(found: list[Series], names: list[str]) -> list[list[str]]:
     times = {time for series in found for time, _ in series.points}
-    iso = {
-        time: datetime.fromtimestamp(time, timezone.utc).astimezone().isoformat(timespec="milliseconds")
-        for time in times
-    }
+    iso = {time: as_time(round(1000 * time)).isoformat(timespec="milliseconds") for time in times}
     return [
         [*(series.labels.get(name, "") for name in names), iso[time], value]
         for series in found
@@ -93,10 +91,7 @@ def inert(cell: str) -> str:
 
 
 def print_csv(data: Mapping[str, Any], file: TextIO) -> None:
-    import pandas as pd  # slow to load, and a table does without it
-
     found = series_of(data)
     names = label_names(found)
-    rows = [[inert(cell) for cell in row] for row in _rows(found, names)]
-    frame = pd.DataFrame(rows, columns=[*map(inert, names), "time", "value"])
-    file.write(encodable(frame.to_csv(index=False, lineterminator="\n"), file))
+    rows = [[*names, "time", "value"], *_rows(found, names)]
+    csv.writer(file, lineterminator="\n").writerows([encodable(inert(c), file) for c in row] for row in rows)

@@ -17,7 +17,7 @@ from omnistat_lite.analysis.findings import (
     waits,
 )
 from omnistat_lite.analysis.findings.evidence import Evidence, Verdict, gather
-from omnistat_lite.analysis.summary import Finding, Summary
+from omnistat_lite.analysis.summary import SEVERITIES, Finding, Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.job.facts import Job
@@ -44,7 +44,6 @@ RULES: list[Callable[[Evidence], Verdict | None]] = [
     requests.memory_request,
     requests.time_request,
 ]
-_SEVERITIES = ("critical", "warning", "info")
 
 
 def judge(
@@ -62,4 +61,4 @@ def judge(
 
 
 def _rank(found: Finding) -> tuple[int, float, float]:
-    return _SEVERITIES.index(found.severity), -(found.wasted_gpu_hours or 0), -(found.wasted_core_hours or 0)
+    return SEVERITIES.index(found.severity), -(found.wasted_gpu_hours or 0), -(found.wasted_core_hours or 0)

@@ -108,7 +108,7 @@ def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, w
     for middle in middles:
         edges.append(2 * middle - edges[-1])
     nodes, gpus = summary.nodes, summary.gpus
-    node_names, gpu_names = [node.node for node in nodes], [f"{gpu.node} GPU {gpu.card}" for gpu in gpus]
+    node_names, gpu_names = [node.node for node in nodes], [gpu.name for gpu in gpus]
 
     def table(key: str, names: list[str]) -> Array:
         if key not in frames:

@@ -26,7 +26,7 @@ def node_names(seen: Evidence, nodes: Mask) -> list[str]:
 
 
 def gpu_names(seen: Evidence, gpus: Mask) -> list[str]:
-    return [f"{gpu.node} GPU {gpu.card}" for gpu in itertools.compress(seen.summary.gpus, gpus)]
+    return [gpu.name for gpu in itertools.compress(seen.summary.gpus, gpus)]
 
 
 def finding(

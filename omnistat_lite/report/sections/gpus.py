@@ -35,7 +35,7 @@ def by_gpu(summary: Summary) -> Section | None:
         "Each GPU of the job's nodes" if whole else "The job's use of each GPU",
         "GPU",
         summary.gpus,
-        _gpu_name,
+        lambda g: g.name,
         columns,
         bar=lambda g: share(mean(g.utilization_percent), 100),
         longest=16,
@@ -50,7 +50,7 @@ def by_gpu(summary: Summary) -> Section | None:
         section.lines.append("~ marks energy estimated from power readings, for want of a working counter.")
     scopes = {g.power_scope for g in summary.gpus}
     section.lines += [line for scope, line in POWER_SCOPES.items() if scope in scopes]
-    if idle := [_gpu_name(g) for g in summary.gpus if peak(g.utilization_percent) == 0]:
+    if idle := [g.name for g in summary.gpus if peak(g.utilization_percent) == 0]:
         section.lines.append(f"{'Idle' if whole else 'Held but idle'} at every sample: {some(idle)}.")
     return section
 
@@ -69,7 +69,9 @@ def gpu_details(summary: Summary) -> Section | None:
     columns = [column for column in columns if any(column.value(gpu) is not None for gpu in summary.gpus)]
     if not columns:
         return None
-    section = tabulate("Limits, errors and traffic of each GPU", "GPU", summary.gpus, _gpu_name, columns)
+    section = tabulate(
+        "Limits, errors and traffic of each GPU", "GPU", summary.gpus, lambda g: g.name, columns
+    )
     slowed: dict[str, float] = defaultdict(float)
     for gpu in summary.gpus:
         for reason, seconds in gpu.throttled_seconds_by_reason.items():
@@ -78,7 +80,7 @@ def gpu_details(summary: Summary) -> Section | None:
         f"{reason} for {show(seconds, 'seconds')}" for reason, seconds in slowed.items() if seconds
     ]:
         section.lines.append(f"Slowed by limits, over all GPUs: {', '.join(causes)}.")
-    if broken := [_gpu_name(gpu) for gpu in summary.gpus if gpu.ecc_uncorrected]:
+    if broken := [gpu.name for gpu in summary.gpus if gpu.ecc_uncorrected]:
         section.lines.append(f"Errors that ECC could not correct: {some(broken)}.")
     for engine, stats in (
         ("decoders", [gpu.decoder_percent for gpu in summary.gpus]),
@@ -87,10 +89,6 @@ def gpu_details(summary: Summary) -> Section | None:
         if busiest := max((stat.mean for stat in stats if stat), default=0):
             section.lines.append(f"Video {engine}: {show(busiest, 'percent')} busy on the busiest GPU.")
     return section
-
-
-def _gpu_name(gpu: GpuUsage) -> str:
-    return f"{gpu.node} GPU {gpu.card}"
 
 
 def estimated(gpu: GpuUsage) -> bool:

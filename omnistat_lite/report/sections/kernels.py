@@ -107,8 +107,6 @@ def activity(summary: Summary) -> Section | None:
     columns: list[Column[GpuUsage]] = [
         Column(heading, "percent", partial(_activity, key)) for key, heading in _ACTIVITIES.items()
     ]
-    section = tabulate(
-        "Hardware activity of each GPU", "GPU", gpus, lambda g: f"{g.node} GPU {g.card}", columns
-    )
+    section = tabulate("Hardware activity of each GPU", "GPU", gpus, lambda g: g.name, columns)
     section.lines.insert(0, "Means over all the time, idle or not, in per cent of what the GPU can do.")
     return section
