@@ -14,7 +14,6 @@ from omnistat_lite.job.folder import Recording, replacing
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20
-_STORED_AS = {"max_memory_bytes": "memory_max_bytes"}
 
 
 @dataclass
@@ -57,8 +56,7 @@ def save_headline(recordings: Sequence[Recording], summary: Summary) -> bool:
         covers, before = _covered(recordings), _read(recordings[-1]).get("covers")
         if isinstance(before, list) and len(before) > len(covers) and before[-len(covers) :] == covers:
             return False  # the whole job's figures are not to give way to one attempt's
-        figures = {_STORED_AS.get(key, key): value for key, value in asdict(Figures.of(summary)).items()}
-        record = {"format": FORMAT, "covers": covers, **figures}
+        record = {"format": FORMAT, "covers": covers, **asdict(Figures.of(summary))}
         with replacing(folder.headline) as draft:
             draft.write_text(json.dumps(record, indent=1, allow_nan=False) + "\n", encoding="ascii")
         return True
@@ -69,7 +67,7 @@ def load_headline(recordings: Sequence[Recording]) -> Figures | None:
     """None unless it is sound and sums up just these recordings, as they are now."""
     record = _read(recordings[-1])
     with contextlib.suppress(OSError, KeyError):
-        saved = {each.name: record[_STORED_AS.get(each.name, each.name)] for each in fields(Figures)}
+        saved = {each.name: record[each.name] for each in fields(Figures)}
         sound = all(_fits(saved[each.name], str(each.type)) for each in fields(Figures))
         if sound and record["covers"] == _covered(recordings):
             return Figures(**saved)
