@@ -119,6 +119,7 @@ def test_ranks_land_on_their_cards_and_the_jobs_clock_and_keep_their_status(tool
     assert done.stdout.splitlines()[2:] == ["in /no", "status 3", "status 127", "status 143"]
     assert done.stderr.count("serialise") == 2
     assert "no effect" not in done.stderr
+    assert not list(tool.folder.rglob(".rocprofv3"))
     # The agent file lists the GPUs in the other order.
     assert totals(tool.job_folder, COUNT, "card", "clock") == {("0", None): 3, ("1", None): 3}
     assert totals(tool.job_folder, COUNTER, "card", "name") == {

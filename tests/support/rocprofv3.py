@@ -66,6 +66,7 @@ def application(agent):
     print(f"ran at {time.time()}")
     if os.environ.get("ROCPROF_OUTPUT_FORMAT") == "csv" and os.environ["ROCPROF_KERNEL_TRACE"] == "1":
         stem = f"{os.environ['ROCPROF_OUTPUT_PATH']}/{os.uname().nodename}/{os.getpid()}_"
+        Path(os.environ.get("ROCPROF_TMPDIR", "."), ".rocprofv3").mkdir(exist_ok=True)  # for its records
         now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
         rows = [dispatch(n, "gemm", now - n * 10**6, 10**6, agent, os.getpid()) for n in (3, 2, 1)]
         write_csv(Path(stem + "kernel_trace.csv"), KERNEL_COLUMNS, rows)
