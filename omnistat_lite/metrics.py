@@ -178,7 +178,7 @@ class GpuMetrics:
         self.power_cap = metric("power_cap_watts", "The power limit in force.")
         self.throttled = metric("throttled_ratio", "Share of time slowed, 0 to 1. Label: reason, or any.")
         self.ecc_errors = metric("ecc_errors_total", "ECC and RAS errors so far. Label: kind.")
-        self.pcie = metric("pcie_bytes_per_second", "PCIe traffic, NVIDIA only. Label: direction (rx or tx).")
+        self.pcie = metric("pcie_bytes_per_second", "PCIe traffic. Label: direction (rx or tx).")
         self.link_read = metric(f"{link}_total_read_kilobytes", "KiB received from other GPUs so far.")
         self.link_written = metric(f"{link}_total_write_kilobytes", "KiB sent to other GPUs so far.")
         self.compute_units = metric("num_compute_units", "Compute units, or multiprocessors, fitted.")
@@ -195,3 +195,4 @@ class GpuMetrics:
 
 
 GPU = {"amd": GpuMetrics("rocm", "xgmi"), "nvidia": GpuMetrics("nvml", "nvlink")}
+del CATALOGUE[GPU["amd"].pcie.name]  # never recorded, since its unit is in doubt

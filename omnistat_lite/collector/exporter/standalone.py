@@ -5,9 +5,9 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import select
 import signal
 import socket
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -77,9 +77,9 @@ def run_exporter(
     """Serves whoever can reach it and `guard` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
     token = read_token(settings, os.environ)
-    stopped = threading.Event()
+    stopped, wake = os.pipe()  # an Event's lock may be held by the very code that a signal interrupts
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopped.set())
+        signal.signal(number, lambda *_: os.write(wake, b"."))
     environ = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}  # for children
     exporter = Exporter(Context(settings, short_hostname(), environ=environ), amd)
     collector = exporter.collector
@@ -92,7 +92,7 @@ def run_exporter(
         rdc = make_rdc_app(lambda: latest_gpus(collector), settings.rdc_raw_units)
         server.serve_in_background(guard(rdc, settings, token), rdc_listener)
         announce(f"http://{server.authority(rdc_listener)}/rdc/discovery")
-    while not stopped.wait(collector.seconds_to_tick()):
+    while not select.select([stopped], [], [], max(collector.seconds_to_tick(), 0))[0]:
         exporter.sample()
     collector.stop("busy")
     collector.close()
