@@ -2,15 +2,20 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from support.record import journal_samples
 from support.trees import context_at, write_tree
 
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.process import Stat
+from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.share import source
-from omnistat_lite.sources.share.census import Member, Role
+from omnistat_lite.sources.share.census import Census, Member, Role
+from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.roll import Roll
 
 MIB = 1 << 20
@@ -30,6 +35,31 @@ def test_short_lived_processes_count_and_make_few_series(tool):
     truth = json.loads((tool.folder / "truth.json").read_text())
     assert summary["nodes"][0]["cpu_seconds"] == pytest.approx(truth, rel=0.05)
     assert len({name for _, name, _, _ in journal_samples(tool.job_folder) if "pid=" in name}) < 300
+
+
+BROKER = """
+import os, pathlib, sys
+pathlib.Path("/proc/self/comm").write_text("flux-broker")
+if os.fork() == 0:
+    print(os.getpid(), flush=True)
+    os.read(0, 1)
+    os.execv("/bin/sh", ["/usr/libexec/flux/service", "-c", "echo begun; read end"])
+os.wait()
+"""
+
+
+def test_a_flux_service_that_is_seen_before_its_exec_is_not_the_jobs():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", BROKER], **pipes) as broker:
+        service = int(broker.stdout.readline())
+        context = Context(Settings(), "n1", Job("f1", "ada", "flux", {"n1": Allocation()}), {})
+        context.root_pid = broker.pid
+        census = Census(context, Cgroup(context))
+        census.take()
+        broker.stdin.write(b".")
+        assert broker.stdout.readline() == b"begun\n"
+        census.take()
+        assert census.members[service].role is Role.DAEMON
 
 
 def test_a_hundred_thousand_processes_leave_room_for_a_heavy_one():

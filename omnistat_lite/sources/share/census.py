@@ -120,8 +120,10 @@ class Census:
             if not stat or stat.started != before.started:
                 return False
             member.stat_line = line
-            member.update(stat)
             called_exec = (stat.forked, stat.name) != (before.forked, before.name)
+            if called_exec and self._is_flux_itself(stat):  # until then it was only a child of the broker
+                member.lineage = Role.DAEMON
+            member.update(stat)
             if called_exec and member.step is None:
                 self._find_step(member)
         if self.seconds_since_last >= 0.04:  # less is mostly rounding
