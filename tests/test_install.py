@@ -89,7 +89,7 @@ def pip_arguments(way, clone):
     ("way", "python"),
     [
         ("lowest", "3.9"),
-        ("source", "newest"),
+        pytest.param("source", "newest", marks=pytest.mark.full),
         pytest.param("wheel", "newest", marks=pytest.mark.full),
         pytest.param("git", "newest", marks=pytest.mark.full),
         pytest.param("git", "3.9", marks=pytest.mark.full),

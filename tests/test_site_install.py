@@ -12,7 +12,12 @@ from conftest import open_folder
 from support.cluster import SYSTEM_PATH, USER
 from support.tool import CHECKOUT
 
-pytestmark = [pytest.mark.root, pytest.mark.timeout(900), pytest.mark.xdist_group("site-install")]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.root,
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("site-install"),
+]
 
 PYTHON = {"PYTHON": "/usr/bin/python3"}  # root's own may lie where other users cannot reach it
 
