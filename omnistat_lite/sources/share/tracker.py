@@ -22,6 +22,8 @@ _SHORTEST_WAIT = 0.05
 _SHARE_OF_AGE = 0.03  # a task's last I/O ends with it, so a young one is looked at more often
 _SHARE_OF_AGE_WITH_HEIR = 0.1  # of a process whose parent keeps its totals; only its peak ends with it
 _MAX_CPU_SHARE = 0.02
+# A task without an heir takes its last CPU time with it, which for a brief one is much of the whole.
+_BRIEF_SECONDS, _MAX_CPU_SHARE_WHILE_BRIEF = 10.0, 0.15
 _MAX_WATCHED = 512
 
 
@@ -33,7 +35,7 @@ class Tracker:
         self.peak_bytes = 0  # of the largest process, since tracking began
         self._exits: dict[Member, int] = {}
         self._began = self._newest_process = uptime()
-        self._newest_task = -math.inf
+        self._newest_task = self._newest_heirless = -math.inf
         self._looked_at = self._cost = 0.0
         self._closed = False
         self._by_roles: dict[tuple[Role, ...], list[Member]] = {}  # since the last look
@@ -99,7 +101,11 @@ class Tracker:
         )
 
     def _wait(self, born: float, share: float) -> float:
-        wait = max(min((uptime() - born) * share, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / _MAX_CPU_SHARE)
+        now = uptime()
+        budget = (
+            _MAX_CPU_SHARE_WHILE_BRIEF if now - self._newest_heirless < _BRIEF_SECONDS else _MAX_CPU_SHARE
+        )
+        wait = max(min((now - born) * share, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / budget)
         return 1.1 * wait  # the slack lets a sample that is about due do the looking
 
     def _watch_tasks(self) -> None:
@@ -111,7 +117,8 @@ class Tracker:
         for member in self.members(Role.JOB):
             self._newest_process = max(self._newest_process, member.stat.started)
             if member.stat.parent not in self.census.members:  # as under PBS: no heir shows its totals
-                self._newest_task = max(self._newest_task, member.stat.started)
+                self._newest_heirless = max(self._newest_heirless, member.stat.started)
+        self._newest_task = max(self._newest_task, self._newest_heirless)
         for member in self._exits.keys() - set(tasks):
             os.close(self._exits.pop(member))
         for member in tasks[:_MAX_WATCHED]:
