@@ -13,7 +13,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.process import Stat
 from omnistat_lite.sources.base import Context
-from omnistat_lite.sources.share import source
+from omnistat_lite.sources.share import source, tracker
 from omnistat_lite.sources.share.census import Census, Member, Role
 from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.roll import Roll
@@ -60,6 +60,17 @@ def test_a_flux_service_that_is_seen_before_its_exec_is_not_the_jobs():
         assert broker.stdout.readline() == b"begun\n"
         census.take()
         assert census.members[service].role is Role.DAEMON
+
+
+@pytest.mark.parametrize("age", [1, 3, 10, 100])
+def test_a_look_is_due_when_the_wait_for_it_ends(monkeypatch, age):
+    context = Context(job=Job("1", "ada", "pbs", {"localhost": Allocation()}))
+    follower = tracker.Tracker(context, Cgroup(context))
+    now = follower._looked_at = 1000.0
+    monkeypatch.setattr(tracker, "uptime", lambda: now)
+    follower._began = follower._newest_task = follower._newest_process = now - age
+    now += follower._wait_for_next_check() + 1e-6
+    assert follower._is_stale()
 
 
 def test_a_hundred_thousand_processes_leave_room_for_a_heavy_one():

@@ -76,8 +76,7 @@ class Tracker:
             exits = select.poll()
             for descriptor in self._exits.values():
                 exits.register(descriptor, select.POLLIN)
-            # A young job may be about to start a task, so it is checked as often as one.
-            wait = self._wait(max(self._began, self._newest_task), _SHARE_OF_AGE)
+            wait = self._wait_for_next_check()
             on_exit = bool(exits.poll(1000 * max(max(checked_at, self._looked_at) + wait - uptime(), 0)))
             if on_exit:
                 self.look(on_exit, ours_too=False)
@@ -87,6 +86,11 @@ class Tracker:
                 with self.lock:
                     if self._is_stale() or self._has_grown():
                         self.look(ours_too=False)
+
+    def _wait_for_next_check(self) -> float:
+        """A young job may be about to start a task, so it is checked as often as one."""
+        # The slack lets a sample that is about due do the looking, and outlasts the task's ageing meanwhile.
+        return 1.1 * self._wait(max(self._began, self._newest_task), _SHARE_OF_AGE)
 
     def _has_grown(self) -> bool:
         began = time.thread_time()
@@ -105,8 +109,7 @@ class Tracker:
         budget = (
             _MAX_CPU_SHARE_WHILE_BRIEF if now - self._newest_heirless < _BRIEF_SECONDS else _MAX_CPU_SHARE
         )
-        wait = max(min((now - born) * share, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / budget)
-        return 1.1 * wait  # the slack lets a sample that is about due do the looking
+        return max(min((now - born) * share, _LONGEST_WAIT), _SHORTEST_WAIT, self._cost / budget)
 
     def _watch_tasks(self) -> None:
         """A task's totals pass to its step's daemon, which ends soon after. So wake when a task ends."""
