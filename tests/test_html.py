@@ -139,6 +139,7 @@ def test_hostile_names_stay_text_and_fit_a_narrow_window(browser, page):
         browser.set_window_size(1200, 900)
 
 
+@pytest.mark.full
 def test_a_thousand_noisy_nodes_fit_and_one_gpu_can_be_found(browser, page):
     summary = made_up_summary(1000, 8)
     timeline, random = made_up_timeline(summary, buckets=133), np.random.default_rng(1)

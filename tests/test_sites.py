@@ -83,6 +83,7 @@ def proxy(cluster, tool):
         listener.terminate()
 
 
+@pytest.mark.full
 def test_nodes_are_scraped_without_their_names_and_past_the_jobs_proxy(site, tool, proxy):
     job = site.run(
         f"""

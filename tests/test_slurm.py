@@ -172,6 +172,7 @@ def test_two_jobs_share_a_configuration_file_without_sharing_port_or_id(slurm, t
 @pytest.mark.parametrize(
     ("script", "pdf"), [("one-line", "omnistat-data/{}/report.pdf"), ("start-stop", "report-{}.pdf")]
 )
+@pytest.mark.full
 def test_the_shipped_scripts_work_as_they_stand(slurm, tool, script, pdf):
     job = slurm.login(
         "sbatch", "--parsable", shutil.copy(CHECKOUT / f"slurm/{script}.sbatch", tool.folder)

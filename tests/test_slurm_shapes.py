@@ -59,6 +59,7 @@ def test_each_way_to_ask_for_gpus(slurm, tool, gpus, options, counts):
     assert "--gres=none" not in (tool.data / job / "job.log").read_text(), tool.logs()
 
 
+@pytest.mark.full
 def test_an_arrays_tasks_have_a_folder_each_and_answer_to_both_ids(slurm, tool):
     array = slurm.run(
         f"echo $SLURM_JOB_ID >$SLURM_ARRAY_TASK_ID.id; {BRIEF} sh -c 'sleep 1; exit $SLURM_ARRAY_TASK_ID'; true",
@@ -126,6 +127,7 @@ def test_the_signal_option_itself(slurm, tool):
     assert_whole(tool, tool.report())
 
 
+@pytest.mark.full
 def test_run_inside_srun_with_several_tasks_a_node(slurm, tool):
     job = slurm.run(f"srun omnistat-lite run -- {WORK}", "-N2 --ntasks-per-node=3")
     assert slurm.output(job).count("the PDF is") == 1
@@ -197,7 +199,8 @@ def assert_attempts_add_up(tool, job):
     return whole
 
 
-@pytest.mark.parametrize("requeue", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("requeue", [False, True])
+@pytest.mark.full
 def test_a_job_that_ran_twice_is_totalled_without_the_time_between(slurm, tool, requeue):
     env = simulate_amd(tool.folder / "rocm", [Gpu(power=constant(300))] * 4)
     work = "python3 workload.py 2 20"

@@ -138,6 +138,7 @@ def test_the_pinned_releases():
 
 
 @pytest.mark.skipif(not shutil.which("apt-get") and not os.environ.get("CI"), reason="left out: needs apt")
+@pytest.mark.full
 def test_a_user_whose_apt_lists_are_empty_gets_the_real_package(release):
     code = """
 import os, sys
