@@ -81,18 +81,26 @@ class MemoryCount:
             for f in forks
         )
         if size * _WALK_SECONDS_PER_BYTE < self._budget and not in_vfork:
-            for member in sharers:
-                self._read_sharing(member)
+            # A page that others map or drop during a pass counts twice, so the lesser of two stands.
+            passes = [[self._read_sharing(member) for member in sharers] for _ in range(2)]
+            for member, *readings in zip(sharers, *passes):
+                if found := [each for each in readings if each]:
+                    fractions = [each.shared_fraction for each in found if each.shared_fraction is not None]
+                    repeated = max(each.repeated_anonymous for each in found)
+                    self._sharing[member] = _Sharing(
+                        member.stat.forked, repeated, min(fractions, default=None)
+                    )
             self._budget -= time.monotonic() - now
 
-    def _read_sharing(self, member: Member) -> None:
+    def _read_sharing(self, member: Member) -> _Sharing | None:
         try:
             table = read_small(self._proc / f"{member.stat.pid}/smaps_rollup")
         except OSError:
-            return
+            return None
         anonymous, own, shared = (
             number_after(table, key) for key in (b"Anonymous:", b"Pss_Anon:", b"Pss_Shmem:")
         )
         if anonymous is not None and own is not None and shared is not None:  # Linux 5.3 and later
             fraction = min(1024 * shared / member.shared, 1) if member.shared else None
-            self._sharing[member] = _Sharing(member.stat.forked, 1024 * (anonymous - own), fraction)
+            return _Sharing(member.stat.forked, 1024 * (anonymous - own), fraction)
+        return None
