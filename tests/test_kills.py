@@ -170,11 +170,15 @@ def test_a_killed_monitor_spares_the_application_and_leaves_a_report(slurm, tool
 
 
 def failing_on_node2(slurm, tool, action):
-    """An environment whose srun does `action` there, in place of starting the task."""
+    """An environment whose srun does `action` there, in place of starting the task.
+
+    A task's output and its end reach srun by two ways. Here the end is always the faster.
+    """
     (tool.folder / "bin").mkdir()
     for name, text in {
         "task": f'[ "$SLURMD_NODENAME" != node2 ] || {action}\nexec "$@"',
         "srun": 'while [[ $1 == --* ]]; do options+=("$1"); shift; done\n'
+        'exec > >(while read -r; do [[ $REPLY == no\\ * ]] && sleep 0.2; echo "$REPLY"; done)\n'
         f'exec /usr/bin/srun "${{options[@]}}" ${{1:+{tool.folder}/bin/task}} "$@"',
     }.items():
         (tool.folder / "bin" / name).write_text(f"#!/bin/bash\n{text}\n")
@@ -193,6 +197,7 @@ def assert_only_node2_is_missing(victim, summary):
     ("action", "reason"),
     [
         ("{ echo no such python; exit 1; }", "did not start: no such python"),
+        pytest.param("exit 3", "Exited with exit code 3", marks=full),
         pytest.param("kill -STOP $$", "had not started", marks=full),
     ],
 )
@@ -205,6 +210,7 @@ def test_a_node_whose_collector_never_starts_costs_only_itself(slurm, tool, acti
     output = slurm.output(victim.job)
     assert all(words in output for words in ("no samples yet from node2", "strict 1", "status 7"))
     assert any(reason in gap["reason"] for gap in summary["coverage"]["gaps"]), summary["coverage"]
+    assert "cpu binding" not in output + str(summary["coverage"])  # srun says so at every launch here
     assert_only_node2_is_missing(victim, summary)
 
 

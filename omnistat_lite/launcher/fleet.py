@@ -7,6 +7,7 @@ import contextlib
 import logging
 import re
 import subprocess
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from omnistat_lite.rms.base import Errand, Launch, Scheduler
 _MAX_RETRY_SECONDS = 3600  # each try costs the job a step
 _MAX_TIME_SIGNALS = 2000  # fewer than fill a pipe that nobody reads
 _MAX_LINE_BYTES = 1 << 16
+_LAST_WORDS_SECONDS = 1.0  # word of a task's end can overtake its output
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +38,7 @@ class _Run:
     nodes: set[str]  # those whose collector is starting or running
     any_ready: bool = False
     last_words: str = ""
+    end_notice: str = ""  # the scheduler's, which tells less than a task's own words
     words_about: dict[str, str] = field(default_factory=dict)  # by node, the last line that named it
     pieces: dict[str, list[str]] = field(default_factory=dict)
 
@@ -136,15 +139,23 @@ class Fleet:
         elif line:
             log.warning("%s", line)
             with contextlib.suppress(OmnistatError):
-                ended = run.nodes.intersection(self._scheduler.ended_nodes(line))
-                if not ended or not run.last_words:
+                if ended := self._scheduler.ended_nodes(line):
+                    run.end_notice = line
+                    self._on_end_notice(run, set(ended))
+                elif not self._scheduler.is_aside(line):
                     run.last_words = line
-                if not ended:
                     run.words_about.update(dict.fromkeys(run.nodes & {*re.split("[ :]", line)}, line))
-                if run.any_ready or not run.launch.commands[1:]:  # else the next command is tried
-                    for node in ended:
-                        run.nodes.remove(node)
-                        self._lost(node, run.last_words)
+
+    def _on_end_notice(self, run: _Run, ended: set[str], may_wait: bool = True) -> None:
+        if run not in self._runs or (not run.any_ready and run.launch.commands[1:]):
+            return  # the launch's end decides, and may try the next command
+        if may_wait and not run.last_words and not ended <= self.targets.keys():
+            again = partial(self._on_end_notice, run, ended, may_wait=False)
+            threading.Timer(_LAST_WORDS_SECONDS, self._post, [again]).start()
+            return
+        for node in ended & run.nodes:
+            run.nodes.remove(node)
+            self._lost(node, run.last_words or run.end_notice)
 
     def _on_message(self, run: _Run, node: str, message: dict[str, Any]) -> None:
         kind = message["kind"]
@@ -180,7 +191,7 @@ class Fleet:
             self._start(replace(run.launch, commands=run.launch.commands[1:]))
         else:
             for node in run.nodes:
-                cause = run.words_about.get(node, run.last_words)
+                cause = run.words_about.get(node) or run.last_words or run.end_notice
                 self._lost(node, cause or f"exit status {run.process.returncode}")
 
     def _lost(self, node: str, cause: str) -> None:

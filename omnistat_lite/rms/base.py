@@ -103,6 +103,10 @@ class Scheduler:
         """The nodes whose collector has died, if this line of a launch's output says so."""
         return []
 
+    def is_aside(self, line: str) -> bool:
+        """Whether this line of a launch's output is a remark that explains no failure."""
+        return False
+
     def script(self) -> Stat:
         """The process whose end is the end of the job, for a `start` that no `stop` follows."""
         return calling_script()

@@ -215,5 +215,8 @@ class Slurm(Scheduler):
         found = re.match(r"srun: error: (\S+): tasks? [\d,-]+: ", line)
         return self._expand([found[1]])[0] if found else []
 
+    def is_aside(self, line: str) -> bool:
+        return re.match(r"srun: (?!error|fatal)", line) is not None
+
     def script(self) -> Stat:
         return outermost_with("SLURM_JOB_ID", self.environ["SLURM_JOB_ID"])
