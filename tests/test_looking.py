@@ -44,9 +44,8 @@ GPUS = [
 def finished(program_folder):
     with open_folder() as folder:
         shutil.copy(CHECKOUT / "tests/support/workload.py", folder)
-        shutil.copy(CHECKOUT / "omnistat_lite/marks.py", folder)  # cheap: the truth is the workload's alone
         tool = Tool(program_folder, folder)
-        script = "dd if=/dev/zero of=/dev/null bs=1M count=20; python3 workload.py 2 200 truth.json; python3 -S marks.py fom '=a,\"b' 7"
+        script = "dd if=/dev/zero of=/dev/null bs=1M count=20; python3 workload.py 2 200 truth.json; omnistat-lite fom '=a,\"b' 7"
         tool(
             "run",
             "--no-report",

@@ -1,19 +1,18 @@
 """The job's own share of a node, on real processes and on recorded cgroup trees."""
 
 import json
+import math
 import os
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 from support.record import journal_samples
 from support.trees import context_at, write_tree
 
-from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
-from omnistat_lite.process import Stat
+from omnistat_lite.process import Stat, uptime
 from omnistat_lite.sources.base import Context
-from omnistat_lite.sources.share import source, tracker
+from omnistat_lite.sources.share import memory, source, tracker
 from omnistat_lite.sources.share.census import Census, Member, Role
 from omnistat_lite.sources.share.cgroup import Cgroup
 from omnistat_lite.sources.share.roll import Roll
@@ -37,29 +36,80 @@ def test_short_lived_processes_count_and_make_few_series(tool):
     assert len({name for _, name, _, _ in journal_samples(tool.job_folder) if "pid=" in name}) < 300
 
 
-BROKER = """
-import os, pathlib, sys
-pathlib.Path("/proc/self/comm").write_text("flux-broker")
-if os.fork() == 0:
-    print(os.getpid(), flush=True)
-    os.read(0, 1)
-    os.execv("/bin/sh", ["/usr/libexec/flux/service", "-c", "echo begun; read end"])
-os.wait()
-"""
+def test_our_own_brief_commands_are_not_the_jobs(tool):
+    script = "for i in $(seq 15); do omnistat-lite fom rate $i; omnistat-lite annotate a$i; done"
+    tool("run", "--no-report", "--interval", "0.1", "python3", "-c", MEASURED, "bash", "-c", script)
+    summary = tool.report()
+    with_ours = json.loads((tool.folder / "truth.json").read_text())
+    # The kernel rounds each command's time down, by a hundredth on average, and its exit follows our look.
+    assert summary["nodes"][0]["cpu_seconds"] < 30 * 0.01 + 0.2 * with_ours
 
 
-def test_a_flux_service_that_is_seen_before_its_exec_is_not_the_jobs():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([sys.executable, "-c", BROKER], **pipes) as broker:
-        service = int(broker.stdout.readline())
-        context = Context(Settings(), "n1", Job("f1", "ada", "flux", {"n1": Allocation()}), {})
-        context.root_pid = broker.pid
-        census = Census(context, Cgroup(context))
-        census.take()
-        broker.stdin.write(b".")
-        assert broker.stdout.readline() == b"begun\n"
-        census.take()
-        assert census.members[service].role is Role.DAEMON
+class Proc:
+    """A recorded /proc, in which a process can be held at any stage of its start."""
+
+    def __init__(self, root, job, root_pid):
+        self._root, self._started, self._faults = root, int(100 * uptime()), 0
+        write_tree(root, {"proc/self/io": ""})
+        context = context_at(root, job=job, node="n")
+        context.root_pid = root_pid
+        self.census = Census(context, Cgroup(context))
+
+    def show(self, pid, parent, name, arguments="", environ="", forked=False):
+        self._faults += 1
+        stat = f"{pid} ({name}) R {parent} 1 1 0 -1 {0x40 * forked} {self._faults} 0 0 0 0 0 0 0 20 0 1 0 {self._started} 0"
+        files = {"stat": stat, "status": "", "io": ""}
+        for file, words in (("cmdline", arguments), ("environ", environ)):
+            files[file] = "".join(f"{word}\0" for word in words.split())
+        write_tree(self._root, {f"proc/{pid}/{file}": text for file, text in files.items()})
+
+    def look(self, pid):
+        self.census.take()
+        return self.census.members[pid].role, self.census.members[pid].step
+
+
+BROKER, CHILD, TASK = 4_000_001, 4_000_002, 4_000_003
+
+
+@pytest.fixture
+def under_flux(tmp_path):
+    job = Job("fOuter", "ada", "flux", {"n": Allocation()}, step_variable="FLUX_JOB_ID")
+    proc = Proc(tmp_path, job, BROKER)
+    proc.show(BROKER, 1, "flux-broker-2", "broker", "FLUX_JOB_ID=fOuter")
+    return proc
+
+
+@pytest.mark.parametrize(
+    ("arguments", "role"),
+    [
+        ("/usr/libexec/flux/flux-shell 17", Role.DAEMON),
+        ("python3 /usr/libexec/flux/cmd/flux-job-validator.py", Role.DAEMON),
+        ("bash ./job.sh /usr/libexec/flux/", Role.JOB),
+    ],
+)
+def test_a_brokers_child_is_judged_only_when_its_exec_is_done(under_flux, arguments, role):
+    under_flux.show(CHILD, BROKER, "job-exec", "broker", "FLUX_JOB_ID=fOuter", forked=True)
+    assert under_flux.look(CHILD) == (Role.DAEMON, None)
+    under_flux.show(CHILD, BROKER, "program")
+    assert under_flux.look(CHILD) == (Role.DAEMON, None)
+    under_flux.show(CHILD, BROKER, "program", arguments)
+    assert under_flux.look(CHILD) == (role, None)
+
+
+def test_a_task_that_is_seen_amid_its_exec_still_gets_its_step(under_flux):
+    under_flux.show(CHILD, BROKER, "flux-shell", "/usr/libexec/flux/flux-shell 17")
+    under_flux.show(TASK, CHILD, "solver")
+    assert under_flux.look(TASK) == (Role.JOB, None)
+    under_flux.show(TASK, CHILD, "solver", "./solver", "FLUX_JOB_ID=fStep")
+    assert under_flux.look(TASK) == (Role.JOB, "fStep")
+
+
+def test_a_child_is_found_when_the_pids_have_come_round(tmp_path):
+    proc = Proc(tmp_path, Job("1", "ada", "local", {"n": Allocation()}), 4_000_009)
+    proc.show(4_000_009, 1, "sh", "sh")
+    proc.show(4_000_001, 4_000_009, "solver", "./solver")
+    proc.census.take()
+    assert proc.look(4_000_001) == (Role.JOB, None)
 
 
 @pytest.mark.parametrize("age", [1, 3, 10, 100])
@@ -123,6 +173,31 @@ def test_memory_that_processes_share_counts_once(tool):
     assert tool.report()["nodes"][0]["memory_bytes"]["max"] == pytest.approx(
         (300 + 200 + 3 * 50) * MIB, rel=0.05
     )
+
+
+@pytest.mark.parametrize("leaver", [1, 2, 3])
+@pytest.mark.parametrize("reads_before", range(8))
+def test_a_sharer_that_ends_amid_a_reading_raises_no_peak(monkeypatch, leaver, reads_before):
+    """A parent and three forks, which have 300 MiB between them."""
+    family = [
+        Member(Stat(pid, "solver", "S", 0, pid > 0, 0, 0, 0), Role.JOB, anonymous=300 * MIB)
+        for pid in range(4)
+    ]
+    reads, leaves_at = 0, math.inf
+
+    def kernel(path):
+        nonlocal reads
+        reads += 1
+        left = reads > leaves_at
+        if left and path.parent.name == str(leaver):
+            raise ProcessLookupError
+        return b"Anonymous: %d kB\nPss_Anon: %d kB\nPss_Shmem: 0 kB\n" % (300 << 10, (300 << 10) / (4 - left))
+
+    monkeypatch.setattr(memory, "read_small", kernel)
+    count = memory.MemoryCount(Path("/proc"))
+    assert count.count(family) == 300 * MIB
+    leaves_at = reads + reads_before
+    assert count.count(family) == 300 * MIB
 
 
 def test_io_counts_on_any_file_system_and_from_orphans(tool):

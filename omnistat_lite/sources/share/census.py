@@ -8,13 +8,24 @@ import re
 import resource
 from dataclasses import dataclass, field
 
-from omnistat_lite.process import OUR_PREFIX, RUN_NAME, Stat, parse_stat, read_stat, read_strings, uptime
+from omnistat_lite.process import (
+    OUR_PREFIX,
+    RUN_NAME,
+    Stat,
+    parse_stat,
+    read_small,
+    read_stat,
+    read_strings,
+    uptime,
+)
 from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.files import Folder
 from omnistat_lite.sources.share.births import Births
 from omnistat_lite.sources.share.cgroup import Cgroup
 
 _STEP_DAEMON = "slurmstepd"
+_OUR_PYTHON = re.compile(rb"[^\0]*\0-I\0[^\0]*/omnistat-lite-main\0")
+_FLUX_PROGRAM = re.compile(rb"([^\0]*\0)?[^\0]*/libexec/flux/")  # a service, or a step's shell
 _AFFINITY = re.compile(rb"Cpus_allowed:\s*([0-9a-f][0-9a-f,]*)")
 _RESIDENT = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem):\s*(\d+)")
 _SETTLING_SECONDS = 3.0  # a scheduler's new task takes its user and environment a moment after its pid
@@ -33,6 +44,8 @@ class Member:
     lineage: Role  # what it is by descent
     role: Role = field(init=False)
     stat_line: bytes = b""  # as last read
+    in_exec: bool = False  # it has its new name, but no arguments or environment yet
+    our_python: bool = False  # one of our commands, which may not have taken our name yet
     # Bytes through read and write calls, which for the kernel include those of reaped children.
     io: tuple[int, int] = (0, 0)
     # Resident bytes
@@ -53,7 +66,7 @@ class Member:
         if stat.name.startswith(OUR_PREFIX):
             self.role = Role.RUN if stat.name == RUN_NAME else Role.TOOL
         else:
-            self.role = self.lineage
+            self.role = Role.TOOL if self.our_python else self.lineage
 
 
 class Census:
@@ -120,12 +133,9 @@ class Census:
             if not stat or stat.started != before.started:
                 return False
             member.stat_line = line
-            called_exec = (stat.forked, stat.name) != (before.forked, before.name)
-            if called_exec and self._is_flux_itself(stat):  # until then it was only a child of the broker
-                member.lineage = Role.DAEMON
             member.update(stat)
-            if called_exec and member.step is None:
-                self._find_step(member)
+            if member.in_exec or (stat.forked, stat.name) != (before.forked, before.name):
+                self._identify(member)
         if self.seconds_since_last >= 0.04:  # less is mostly rounding
             member.recent_cores = (member.stat.cpu_seconds - before.cpu_seconds) / self.seconds_since_last
         self._measure(member, changed)
@@ -142,7 +152,9 @@ class Census:
         return sorted(stats, key=lambda stat: (stat.started, stat.pid))
 
     def _pass_over(self, stat: Stat) -> None:
-        settling = self._marks and 0 <= uptime() - stat.started < _SETTLING_SECONDS
+        # When the pids come round, a child can be considered before its parent.
+        may_change = self._marks or stat.parent > stat.pid
+        settling = may_change and 0 <= uptime() - stat.started < _SETTLING_SECONDS
         (self._unsettled if settling else self._strangers).add(stat.pid)
 
     def _admit(self, stat: Stat, lineage: Role) -> Member:
@@ -162,8 +174,26 @@ class Census:
                 self._admit(parent, Role.DAEMON)
         member = self._admit(stat, lineage)
         member.recent_cores = stat.cpu_seconds / max(uptime() - stat.started, 0.04)
-        self._find_step(member)
+        self._identify(member)
         self._measure(member, memory_too=True)
+
+    def _identify(self, member: Member) -> None:
+        """By its arguments and environment, which each exec replaces."""
+        try:
+            arguments = read_small(f"{self._proc}/{member.stat.pid}/cmdline")
+        except OSError:
+            arguments = b""
+        member.in_exec = not arguments
+        member.our_python = bool(_OUR_PYTHON.match(arguments))
+        if member.lineage is not Role.TOOL and self._is_broker(self.members.get(member.stat.parent)):
+            # Until its exec is done it has the broker's memory, and its environment with the whole job's id.
+            is_flux = member.stat.forked or member.in_exec or _FLUX_PROGRAM.match(arguments)
+            member.lineage = Role.DAEMON if is_flux else Role.JOB
+        elif self._is_broker(member):
+            member.lineage = Role.DAEMON
+        member.update(member.stat)
+        if member.step is None:
+            self._find_step(member)
 
     def _find_step(self, member: Member) -> None:
         job, parent = self._context.job, self.members.get(member.stat.parent)
@@ -195,8 +225,6 @@ class Census:
         parent = self.members.get(stat.parent)
         if stat.name == _STEP_DAEMON:
             return None
-        if self._is_flux_itself(stat):
-            return Role.DAEMON
         if parent:
             return Role.TOOL if parent.role is Role.TOOL else Role.JOB
         if stat.pid == self._context.root_pid or self._cgroup.holds(stat.pid):
@@ -205,14 +233,10 @@ class Census:
             return Role.JOB
         return Role.JOB if self._is_bare_task(stat) else None
 
-    def _is_flux_itself(self, stat: Stat) -> bool:
-        """The job's broker, and the services and step shells that it starts."""
-        root = self._context.root_pid
-        if stat.pid == root:
-            return stat.name.startswith("flux-broker")
-        if stat.parent != root or root not in self.members or self.members[root].lineage is not Role.DAEMON:
-            return False
-        return any(b"/libexec/flux/" in word for word in read_strings(stat.pid, "cmdline", self._proc)[:2])
+    def _is_broker(self, member: Member | None) -> bool:
+        """The job's own Flux broker."""
+        stat = member.stat if member else None
+        return stat is not None and stat.pid == self._context.root_pid and stat.name.startswith("flux-broker")
 
     def _is_bare_task(self, stat: Stat) -> bool:
         """A task that wiped its environment, as `env -i` does. Its daemon's title still names the job."""

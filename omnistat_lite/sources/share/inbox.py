@@ -12,6 +12,7 @@ import threading
 from omnistat_lite import marks, metrics
 from omnistat_lite.process import in_background, peer_of, read_stat, uptime
 from omnistat_lite.sources.base import Context, Reading, Source
+from omnistat_lite.sources.share.census import Role
 from omnistat_lite.sources.share.tracker import Tracker
 
 MAX_NAMES = 1000
@@ -75,16 +76,14 @@ class Inbox(Source):
         kind, when, own_pid, parent, value, name = line.recv(2048).decode().split(" ", 5)
         # In a container's own numbering, the parent's pid would mean nothing here.
         if self._is_the_jobs(pid, int(parent) if int(own_pid) == pid else None):
-            if kind == "look":  # one of our commands has its costs booked before it ends
-                self._tracker.look()
             now = uptime()
             self._take(kind, name, float(value), pid, float(when) if 0 <= now - float(when) < 10 else now)
 
     def _is_the_jobs(self, pid: int, parent: int | None) -> bool:
         census = self._tracker.census
-        members = census.members
-        # This look also keeps the CPU time of our own `annotate` and `fom` out of the job's.
-        if pid not in members and not census.is_stranger(pid):
+        members, sender = census.members, census.members.get(pid)
+        # One of our commands waits for this look, or the rest of its CPU time would pass to the job's.
+        if sender.role is not Role.JOB if sender else not census.is_stranger(pid):
             self._tracker.look()
         return pid in members or parent in members
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,21 +82,24 @@ class MemoryCount:
             for f in forks
         )
         if size * _WALK_SECONDS_PER_BYTE < self._budget and not in_vfork:
-            # A page that others map or drop during a pass counts twice, so the lesser of two stands.
-            passes = [[self._read_sharing(member) for member in sharers] for _ in range(2)]
-            for member, *readings in zip(sharers, *passes):
-                if found := [each for each in readings if each]:
-                    fractions = [each.shared_fraction for each in found if each.shared_fraction is not None]
-                    repeated = max(each.repeated_anonymous for each in found)
-                    self._sharing[member] = _Sharing(
-                        member.stat.forked, repeated, min(fractions, default=None)
-                    )
+            # One that ends meanwhile still counts, while the others have taken over its share.
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                self._read_all(sharers)
             self._budget -= time.monotonic() - now
+
+    def _read_all(self, sharers: list[Member]) -> None:
+        """A page that others map or drop during a pass counts twice, so the lesser of two stands."""
+        passes = [[self._read_sharing(member) for member in sharers] for _ in range(2)]
+        for member, *readings in zip(sharers, *passes):
+            if found := [each for each in readings if each]:
+                fractions = [each.shared_fraction for each in found if each.shared_fraction is not None]
+                repeated = max(each.repeated_anonymous for each in found)
+                self._sharing[member] = _Sharing(member.stat.forked, repeated, min(fractions, default=None))
 
     def _read_sharing(self, member: Member) -> _Sharing | None:
         try:
             table = read_small(self._proc / f"{member.stat.pid}/smaps_rollup")
-        except OSError:
+        except PermissionError:  # it has made itself private
             return None
         anonymous, own, shared = (
             number_after(table, key) for key in (b"Anonymous:", b"Pss_Anon:", b"Pss_Shmem:")
