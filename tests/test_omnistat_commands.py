@@ -118,7 +118,7 @@ def test_the_sequence_and_the_step_file_under_flux(tool, real):
 @pytest.mark.root
 def test_the_sequence_and_the_job_file_under_pbs(tool):
     script = SEQUENCE.format(application="omnistat-rms-env job.json; sleep 1", job="${PBS_JOBID%%.*}")
-    PbsJob(tool, ["n1.example", "n1.example", "n2.example"], "41.head.example").run(script)
+    PbsJob(tool, ["n1.example", "n1.example", "n2.example"]).run(script)
     assert exported_nodes(tool) == ["n1", "n2"]
     record = json.loads((tool.folder / "job.json").read_text())
     assert [record[f"RMS_{key}"] for key in ("TYPE", "JOB_ID", "JOB_NUM_NODES")] == ["pbs", "41", 2]

@@ -14,6 +14,8 @@ from support.record import tick_times
 from support.tool import CHECKOUT
 from support.waiting import wait_for
 
+from omnistat_lite.process import read_strings
+
 pytestmark = pytest.mark.root
 
 UNTIL_GO = "omnistat-lite run --no-report -- sh -c 'touch began; until [ -e go ]; do sleep 0.1; done'"
@@ -39,7 +41,7 @@ def test_a_torque_array_member_reports_each_nodes_own_cpu_time_and_gpus(tool):
     job = PbsJob(
         tool,
         ["n1.example", "n1.example", "n2.example"],
-        "41[7].head.example",
+        "41[7]",
         torque=True,
         gpus=["n1.example-gpu0", "n1.example-gpu2", "n2.example-gpu1"],
     )
@@ -173,7 +175,8 @@ def test_whatever_of_ours_is_killed_the_node_gets_one_new_collector(tool, victim
     job = PbsJob(tool, ["n1", "n2"])
     with job.running(UNTIL_GO):
         wait_for((tool.folder / "began").exists, "the application")
-        os.kill(max(tool.processes(victim)), signal.SIGKILL)
+        on_n2 = [pid for pid in tool.processes(victim) if b"PBS_NODENUM=1" in read_strings(pid, "environ")]
+        os.kill(on_n2[0] if on_n2 else tool.pid_of(victim), signal.SIGKILL)
         log = tool.job_folder / "job.log"
         wait_for(
             lambda: len(re.findall(r"n2: collector \d+ is ready", log.read_text())) == 2, "a new collector"

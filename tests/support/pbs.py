@@ -30,9 +30,7 @@ class PbsJob:
     A host in `down` starts no task, and one in `unshared` has a data folder of its own.
     """
 
-    def __init__(
-        self, tool, slots, job_id="41.head.example", torque=False, gpus=(), on_host=None, down=(), unshared=()
-    ):
+    def __init__(self, tool, slots, number="41", torque=False, gpus=(), on_host=None, down=(), unshared=()):
         self._tool, self._on_host, self._down, self._unshared = tool, on_host or {}, down, unshared
         self._slots = [slot.split(".")[0] for slot in slots]
         self._hosts = list(dict.fromkeys(self._slots))
@@ -51,7 +49,7 @@ class PbsJob:
         self._environ = tool.environ | {
             "PATH": f"{SYSTEM_PATH}:{folder}:{tool.environ['PATH'].split(':')[-1]}",
             "USER": USER,
-            "PBS_JOBID": job_id,
+            "PBS_JOBID": f"{number}.head.{os.urandom(4).hex()}",  # jobs that run at once share /proc
             "PBS_JOBNAME": "solver",
             "PBS_QUEUE": "workq",
             "PBS_ENVIRONMENT": "PBS_BATCH",

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from omnistat_lite.process import read_stat
 from support.cluster import SYSTEM_PATH, USER, as_user
 from support.waiting import wait_for
 
@@ -112,7 +113,11 @@ class Tool:
         return {pid: comm for pid, comm in found.items() if comm.startswith(name)}
 
     def pid_of(self, name):
-        return min(wait_for(lambda: self.processes(name), f"a process called {name}"))
+        """The oldest. A fork has its parent's name for a moment, and pids come round."""
+        stats = wait_for(
+            lambda: [*filter(None, map(read_stat, self.processes(name)))], f"a process called {name}"
+        )
+        return min(stats, key=lambda stat: stat.started).pid
 
     def await_no_processes(self, seconds=20):
         wait_for(lambda: not self.processes(), f"these to end: {self.processes()}", seconds)
