@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 from pypdf import PdfReader
-from support.summaries import START, made_up_summary, made_up_timeline
+from support.summaries import START, frame, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.overlay import overlay
 from omnistat_lite.analysis.summary import Merit, PhaseUsage
@@ -73,7 +73,7 @@ def test_overlaid_runs_keep_their_own_length_and_gaps():
     for timeline, levels in ((long, [20, 40]), (short, [70, 90])):
         timeline.panels[0].mean = timeline.panels[0].mean * 0 + levels
     both = overlay({"A": long, "B": short})
-    mean = both.panels[0].mean
+    mean = frame(both.panels[0])
     assert both.seconds == 6000
     assert (set(mean["A"].dropna()), set(mean["B"].dropna())) == ({30}, {80})
     assert mean["B"].last_valid_index() == pytest.approx(3000, abs=7.5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.summaries import frame
 
 from omnistat_lite.analysis.curves import Curve, Trace, Window, total_from_zero
 from omnistat_lite.analysis.energy import energy
@@ -32,10 +33,10 @@ def test_a_gap_counts_for_nothing_and_stays_a_gap_while_a_peak_survives():
     plots.add("memory", "node", curve)
     (panel,) = plots.build().panels
     assert len(panel.mean) <= 400
-    assert panel.high["node"].idxmax() == pytest.approx(777, abs=25)
-    assert panel.high["node"].max() == 1000
-    assert panel.mean["node"].loc[3030:5970].isna().all()
-    assert panel.mean["node"].loc[6030:].eq(10).all()
+    assert frame(panel, "high")["node"].idxmax() == pytest.approx(777, abs=25)
+    assert frame(panel, "high")["node"].max() == 1000
+    assert frame(panel)["node"].loc[3030:5970].isna().all()
+    assert frame(panel)["node"].loc[6030:].eq(10).all()
 
 
 def test_a_counter_that_a_new_collector_starts_again():

@@ -42,8 +42,8 @@ def timeline_of(summary, *keys):
 
 
 def put(panel, column, buckets, mean, low, high):
-    for frame, value in ((panel.mean, mean), (panel.low, low), (panel.high, high)):
-        frame.loc[frame.index[buckets], column] = value
+    for grid, value in ((panel.mean, mean), (panel.low, low), (panel.high, high)):
+        grid[buckets, panel.columns.index(column)] = value
 
 
 def spans(browser):
@@ -145,7 +145,7 @@ def test_a_thousand_noisy_nodes_fit_and_one_gpu_can_be_found(browser, page):
     timeline, random = made_up_timeline(summary, buckets=133), np.random.default_rng(1)
     for panel in timeline.panels:
         low, mean, high = np.sort(random.uniform(0, 100, (3, *panel.mean.shape)), axis=0)
-        panel.low.iloc[:], panel.mean.iloc[:], panel.high.iloc[:] = low, mean, high
+        panel.low, panel.mean, panel.high = low, mean, high
     power = timeline.panels[2]
     put(power, "node777 GPU 3", slice(None), 400, 400, 400)
     put(power, "node777 GPU 3", slice(40, 41), 400, 400, 800)

@@ -15,6 +15,7 @@ import pytest
 from pypdf import PdfReader
 from support.gpus import constant
 from support.nvidia import Gpu, simulate_nvidia
+from support.summaries import frame
 
 from omnistat_lite import metrics
 from omnistat_lite.analysis import kernels
@@ -155,12 +156,12 @@ def test_a_kernel_that_was_named_late_is_a_lower_bound(jobs):
 
 def test_the_plot_has_each_gpus_kernel_time_and_nothing_where_no_trace_ran(jobs):
     (panel,) = report(jobs, "busy")[1].panels
-    assert list(panel.mean) == ["a GPU 0", "b GPU 1"]
-    first = panel.mean["a GPU 0"]
+    assert panel.columns == ["a GPU 0", "b GPU 1"]
+    first = frame(panel)["a GPU 0"]
     assert np.allclose(first.loc[:40], 50.002)
     assert first.loc[40:60].isna().all()
     assert np.allclose(first.loc[60:], 25)
-    assert panel.mean["b GPU 1"].sum() / 100 * 0.25 == pytest.approx(0.107)  # without the unmatched trace
+    assert frame(panel)["b GPU 1"].sum() / 100 * 0.25 == pytest.approx(0.107)  # without the unmatched trace
 
 
 def test_rates_are_over_the_kernel_time_of_the_traces_that_have_all_their_counters(jobs):

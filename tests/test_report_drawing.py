@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageColor
 from pypdf import PdfReader
-from support.summaries import made_up_summary, made_up_timeline
+from support.summaries import frame, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.summary import GpuUsage, Missing, NodeUsage, Totals
 from omnistat_lite.analysis.timeline import Timeline
@@ -49,10 +49,10 @@ def where(picture, colour):
         return (abs(np.asarray(image.convert("RGB"), dtype=int) - ImageColor.getrgb(colour)) <= 1).all(axis=2)
 
 
-def cpu_picture(folder, summary, change=lambda frame: None, buckets=100):
+def cpu_picture(folder, summary, change=lambda grid: None, buckets=100):
     [panel] = [p for p in made_up_timeline(summary, buckets).panels if p.key == "cpu"]
-    for frame in (panel.mean, panel.low, panel.high):
-        change(frame)
+    for grid in (panel.mean, panel.low, panel.high):
+        change(grid)
     return write_pngs(summary, Timeline(summary.job.seconds, [panel]), folder)[1]
 
 
@@ -226,16 +226,16 @@ def test_a_job_of_one_bucket_shows_a_point(tmp_path):
 
 
 def test_a_heat_map_tells_a_gap_from_zero(tmp_path):
-    def idle_then_silent(frame):
-        frame.iloc[:25], frame.iloc[25:] = 0, np.nan
+    def idle_then_silent(grid):
+        grid[:25], grid[25:] = 0, np.nan
 
     picture = cpu_picture(tmp_path, made_up_summary(64, 0), idle_then_silent)
     assert where(picture, NO_DATA).sum() / where(picture, HEAT_ZERO).sum() == pytest.approx(3, rel=0.05)
 
 
 def test_one_idle_node_in_a_thousand_shows_in_its_own_row(tmp_path):
-    def first_idle_last_silent(frame):
-        frame.iloc[:], frame.iloc[:, 0], frame.iloc[:, -1] = 50, 0, np.nan
+    def first_idle_last_silent(grid):
+        grid[:], grid[:, 0], grid[:, -1] = 50, 0, np.nan
 
     picture = cpu_picture(tmp_path, made_up_summary(1000, 0), first_idle_last_silent)
     idle, silent = (np.flatnonzero(where(picture, c).mean(axis=1) > 0.5) for c in (HEAT_ZERO, NO_DATA))
@@ -304,8 +304,8 @@ def test_a_query_plot_keeps_gaps_and_peaks():
     data = matrix(1, [*range(2000), *range(3000, 4000)])
     data["result"][0]["values"][77][1] = "1e6"
     [panel] = to_timeline(series_of(data), "up", 1.7e9).panels
-    assert panel.high["value"].max() == 1e6
-    assert panel.mean["value"].isna().mean() == pytest.approx(0.25, abs=0.01)
+    assert frame(panel, "high")["value"].max() == 1e6
+    assert frame(panel)["value"].isna().mean() == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
 from omnistat_lite.analysis.timeline import Panel, Timeline
 
@@ -20,13 +19,15 @@ def overlay(runs: Mapping[str, Timeline]) -> Timeline:
             by_key.setdefault(panel.key, {})[name] = panel
     panels = []
     for key, found in by_key.items():
-        seconds = np.unique(np.concatenate([panel.mean.index.to_numpy() for panel in found.values()]))
-        mean, low, high = (pd.DataFrame(np.nan, seconds, list(runs)) for _ in range(3))
+        seconds = np.unique(np.concatenate([panel.middles for panel in found.values()]))
+        mean, low, high = np.full((3, len(seconds), len(runs)), np.nan)
         for name, panel in found.items():
-            lines = panel.mean.mean(axis=1), panel.low.min(axis=1), panel.high.max(axis=1)
-            for frame, line in zip((mean, low, high), lines):
+            counts, column = (~np.isnan(panel.mean)).sum(axis=1), list(runs).index(name)
+            means = np.nansum(panel.mean, axis=1, dtype=float) / np.where(counts, counts, np.nan)
+            lines = means, np.fmin.reduce(panel.low, axis=1), np.fmax.reduce(panel.high, axis=1)
+            for grid, line in zip((mean, low, high), lines):
                 # A gap stays one, since whatever lies next to a NaN becomes NaN.
-                frame[name] = np.interp(seconds, line.index, line.to_numpy(), left=np.nan, right=np.nan)
+                grid[:, column] = np.interp(seconds, panel.middles, line, left=np.nan, right=np.nan)
         title = f"{panel.title}, mean over {_OVER[panel.scope]}"
-        panels.append(Panel(key, title, panel.unit, "run", mean, low, high))
+        panels.append(Panel(key, title, panel.unit, "run", seconds, list(runs), mean, low, high))
     return Timeline(max(timeline.seconds for timeline in runs.values()), panels)

@@ -1,4 +1,4 @@
-"""A request in the words of a scheduler. It lies outside `findings`, which loads pandas."""
+"""A request in the words of a scheduler. It lies outside `findings`, which loads numpy."""
 
 from __future__ import annotations
 

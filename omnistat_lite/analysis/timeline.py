@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from omnistat_lite.analysis.curves import Array, Curve, Window
@@ -14,10 +14,12 @@ from omnistat_lite.analysis.phases import Phase, PhaseTally
 
 MAX_BUCKETS = 400
 
+Grid = NDArray[np.floating[Any]]
+
 
 @dataclass
 class Panel:
-    """One quantity. Rows are buckets, indexed by their middle in seconds; columns are nodes or GPUs.
+    """One quantity. Rows are buckets of time; columns are nodes or GPUs.
 
     A bucket without data is NaN. `low` and `high` keep the extremes that `mean` smooths away.
     """
@@ -26,10 +28,18 @@ class Panel:
     title: str
     unit: str  # "percent", "cores", "bytes", "bytes/s", "watts", "celsius" or "mhz"
     scope: str  # a column is a "gpu", the "job" on one node, or a whole "node"
-    mean: pd.DataFrame
-    low: pd.DataFrame
-    high: pd.DataFrame
+    middles: Array  # of the buckets, in seconds
+    columns: list[str]
+    mean: Grid
+    low: Grid
+    high: Grid
     limit: float | None = None  # what was granted or fitted, where all columns have the same
+
+    def arranged(self, grid: Grid, names: Sequence[str]) -> Grid:
+        """One of its grids with a column for each name, which is NaN where it has none."""
+        places = {name: place for place, name in enumerate(self.columns)}
+        wanted = np.array([places.get(name, -1) for name in names], dtype=np.intp)
+        return np.where(wanted >= 0, grid[:, wanted], np.float32("nan"))
 
 
 @dataclass
@@ -113,10 +123,9 @@ class TimelineBuilder:
         timeline = self._timeline
         for key, columns in self._columns.items():
             if columns:
-                stacked = np.stack(list(columns.values()), axis=-1)
-                mean, low, high = (pd.DataFrame(each, middles, list(columns), copy=False) for each in stacked)
+                names, (mean, low, high) = list(columns), np.stack(list(columns.values()), axis=-1)
                 columns.clear()
                 limit = self._limits[key].pop() if len(self._limits[key]) == 1 else None
                 panels = timeline.panels if key in _PANELS else timeline.unplotted
-                panels.append(Panel(key, *_ALL[key], mean, low, high, limit))
+                panels.append(Panel(key, *_ALL[key], middles, names, mean, low, high, limit))
         return timeline

@@ -98,7 +98,7 @@ def program() -> None:
 def main(instead: Callable[[], None] | None = None) -> None:
     """Carry out the command line, or `instead` under the same care."""
     set_name("omnistat-lite")
-    # Importing pandas and matplotlib makes many objects and no garbage. Nor is there any to
+    # Importing numpy and matplotlib makes many objects and no garbage. Nor is there any to
     # collect at exit, since servers and files are closed by then.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -50,12 +50,13 @@ def to_timeline(found: list[Series], title: str, start: float) -> Timeline:
         }
     )
     grouped = samples.replace([np.inf, -np.inf], np.nan).groupby(["bucket", "series"])["value"]
-    buckets, names = np.arange(samples["bucket"].max() + 1), _names(found)
+    buckets = np.arange(samples["bucket"].max() + 1)
     mean, low, high = (
-        values.unstack().reindex(buckets).set_axis(buckets * width).set_axis(names, axis="columns")
+        values.unstack().reindex(buckets).to_numpy()
         for values in (grouped.mean(), grouped.min(), grouped.max())
     )
-    return Timeline(span or 1, [Panel("query", title, "", "series", mean, low, high)])
+    panel = Panel("query", title, "", "series", buckets * width, _names(found), mean, low, high)
+    return Timeline(span or 1, [panel])
 
 
 def _names(found: list[Series]) -> list[str]:

@@ -109,7 +109,12 @@ def made_up_timeline(summary: s.Summary, buckets: int = 400) -> Timeline:
         level = np.outer(shape, [_load(i) for i in range(len(names))])
         level = level * random.uniform(0.95, 1, level.shape)
         level = 0.5 + level / 2 if unit == "celsius" else level
-        mean = pd.DataFrame(peak * level, progress * summary.job.seconds, names)
-        mean.iloc[(progress > 0.6) & (progress < 0.65), : len(names) // len(nodes)] = np.nan
-        panels.append(Panel(key, title, unit, scope, mean, mean * 0.94, mean * 1.04, limit))
+        mean, middles = peak * level, progress * summary.job.seconds
+        mean[(progress > 0.6) & (progress < 0.65), : len(names) // len(nodes)] = np.nan
+        panels.append(Panel(key, title, unit, scope, middles, names, mean, mean * 0.94, mean * 1.04, limit))
     return Timeline(summary.job.seconds, panels)
+
+
+def frame(panel, grid="mean"):
+    """One of a panel's grids, by seconds and name."""
+    return pd.DataFrame(getattr(panel, grid), panel.middles, panel.columns)

@@ -102,8 +102,8 @@ def quantile(values: Array, share: float) -> Array:
 
 
 def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, whole: bool) -> Evidence:
-    frames = {panel.key: panel.mean for panel in (*timeline.panels, *timeline.unplotted)}
-    middles = next(iter(frames.values())).index.to_numpy() if frames else np.array([timeline.seconds / 2])
+    panels = {panel.key: panel for panel in (*timeline.panels, *timeline.unplotted)}
+    middles = next(iter(panels.values())).middles if panels else np.array([timeline.seconds / 2])
     edges = [0.0]
     for middle in middles:
         edges.append(2 * middle - edges[-1])
@@ -111,9 +111,9 @@ def gather(summary: Summary, timeline: Timeline, job: Job, limits: Thresholds, w
     node_names, gpu_names = [node.node for node in nodes], [gpu.name for gpu in gpus]
 
     def table(key: str, names: list[str]) -> Array:
-        if key not in frames:
+        if key not in panels:
             return np.broadcast_to(np.nan, (len(middles), len(names)))
-        return np.asarray(frames[key].reindex(columns=names), dtype=float)
+        return np.asarray(panels[key].arranged(panels[key].mean, names), dtype=float)
 
     columns = {name: column for column, name in enumerate(node_names)}
     host = np.array([columns[gpu.node] for gpu in gpus], dtype=np.intp)

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from omnistat_lite.analysis.timeline import Panel, Timeline
+from omnistat_lite.analysis.curves import Array
+from omnistat_lite.analysis.timeline import Grid, Panel, Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.report.drawing.phases import PhaseStrip
 from omnistat_lite.report.drawing.scales import time_scale, value_scale
 from omnistat_lite.report.drawing.sheet import LEFT, RIGHT, WIDTH, Sheet
 from omnistat_lite.report.drawing.style import ACCENT, INK, MUTED, NO_DATA, RULE, SERIES, Type
-
-Floats = NDArray[np.float64]
 
 PLOT_LEFT = LEFT + 50
 WIDE_PLOT_LEFT = LEFT + 78  # room for the names of a heat map's rows, or for numbers written in full
@@ -36,13 +35,13 @@ def charts(timeline: Timeline, stretch: float = 1) -> list[Chart]:
     """The panels with one time axis, and one colour for a node or GPU wherever it appears."""
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
     for panel in timeline.panels:
-        names[panel.scope == "gpu"].update(dict.fromkeys(panel.mean.columns))
+        names[panel.scope == "gpu"].update(dict.fromkeys(panel.columns))
     wide = max(map(len, names.values())) > len(SERIES) or not all(panel.unit for panel in timeline.panels)
     left = WIDE_PLOT_LEFT if wide else PLOT_LEFT
     return [Chart(p, timeline, list(names[p.scope == "gpu"]), left, stretch) for p in timeline.panels]
 
 
-def _finite(values: Floats) -> Floats:
+def _finite(values: Grid) -> Grid:
     """Not copied unless it must be: a thousand nodes' panels are large."""
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
@@ -53,13 +52,11 @@ class Chart:
     ) -> None:
         self.panel, self._left, self._time = panel, left, time_scale(timeline.seconds)
         self._phases = PhaseStrip(timeline.phases, self._across)
-        self._names = [str(name) for name in panel.mean.columns]
-        self._mean, self._low, self._high = (
-            _finite(each.to_numpy()) for each in (panel.mean, panel.low, panel.high)
-        )
-        self._x = self._across(panel.mean.index.to_numpy(dtype=float))
+        self._names = panel.columns
+        self._mean, self._low, self._high = map(_finite, (panel.mean, panel.low, panel.high))
+        self._x = self._across(panel.middles)
         self._many = len(peers) > len(SERIES)
-        self._colours = [] if self._many else [SERIES[peers.index(name)] for name in panel.mean.columns]
+        self._colours = [] if self._many else [SERIES[peers.index(name)] for name in panel.columns]
 
         arrays = (self._mean, self._low, self._high)
         ends = np.array(
@@ -93,10 +90,10 @@ class Chart:
                 self._draw_line(sheet, self._mean[:, i], colour)
         self._draw_time_axis(sheet, self._bottom + (self._heat_height + 8) * self._many)
 
-    def _across(self, seconds: ArrayLike) -> Floats:
+    def _across(self, seconds: ArrayLike) -> Array:
         return np.asarray(np.interp(np.asarray(seconds, float), (0, self._time.high), (self._left, RIGHT)))
 
-    def _up(self, values: ArrayLike) -> Floats:
+    def _up(self, values: ArrayLike) -> Array:
         share = (np.asarray(values, float) - self._scale.low) / (self._scale.high - self._scale.low)
         return np.asarray(self._bottom - share * self._plot_height)
 
@@ -148,7 +145,7 @@ class Chart:
         for tick, x in zip(self._time.ticks, places):
             sheet.text(x, y + 11, show(tick, "seconds"), SMALL, anchor=0.5)
 
-    def _draw_band(self, sheet: Sheet, low: Floats, high: Floats, colour: str, alpha: float) -> None:
+    def _draw_band(self, sheet: Sheet, low: Grid, high: Grid, colour: str, alpha: float) -> None:
         known = np.flatnonzero(~np.isnan(low + high))
         outlines = []
         for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if known.size else ():
@@ -159,7 +156,7 @@ class Chart:
             outlines.append(np.column_stack([np.concatenate([x, x[::-1]]), y]))
         sheet.areas(outlines, colour, alpha)
 
-    def _draw_line(self, sheet: Sheet, values: Floats, colour: str) -> None:
+    def _draw_line(self, sheet: Sheet, values: Grid, colour: str) -> None:
         y = self._up(values)
         sheet.line(self._x, y, colour, 1, solid_capstyle="butt")
         known = np.pad(~np.isnan(values), 1)

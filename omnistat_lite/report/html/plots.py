@@ -26,12 +26,12 @@ class Plots:
 
     def _columns(self, of_gpus: bool) -> list[str]:
         panels = [panel for panel in self._timeline.panels if (panel.scope == "gpu") == of_gpus]
-        return list(dict.fromkeys(name for panel in panels for name in panel.mean.columns))
+        return list(dict.fromkeys(name for panel in panels for name in panel.columns))
 
     def _series(self, panel: Panel) -> Series:
         names = self._gpus if panel.scope == "gpu" else self._nodes
-        frames = (panel.mean, panel.low, panel.high)
-        series = np.array([frame.reindex(columns=names).to_numpy().T for frame in frames], np.float32)
+        grids = (panel.mean, panel.low, panel.high)
+        series = np.array([panel.arranged(grid, names).T for grid in grids], np.float32)
         series[~np.isfinite(series)] = np.nan
         return series
 
@@ -62,9 +62,9 @@ def _describe(panel: Panel, series: Series) -> dict[str, Any]:
         "ofGpus": panel.scope == "gpu",
         "scope": SCOPES[panel.scope],
         "noun": NOUNS[panel.scope],
-        "measured": len(panel.mean.columns),
+        "measured": len(panel.columns),
         "limit": float(panel.limit) if panel.limit and panel.unit != "percent" else None,
-        "times": panel.mean.index.to_numpy(dtype=float).round(4).tolist(),
+        "times": panel.middles.round(4).tolist(),
         "top": peak(series),
         "spread": pack(_spread(series), peak(series), EXACT),
     }
