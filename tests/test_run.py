@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.record import journal_samples, stored_count, tick_times
@@ -146,3 +147,21 @@ def test_a_moved_folder_reads_the_same_from_index_or_journals_alone(tool):
         remove(copy / name)
         assert tool.report("--data", copy) == expected
     wait_for(lambda: not tool.processes(), "the readers' servers to end")
+
+
+def test_a_strict_stop_fails_after_a_killed_monitor_and_only_then(tool):
+    script = """
+        omnistat-lite stop --strict; echo never started $?
+        omnistat-lite start; omnistat-lite stop; omnistat-lite stop --strict; echo repeated $?
+        omnistat-lite start; touch started; until [ -e killed ]; do sleep 0.05; done
+        omnistat-lite stop; echo lenient $?
+        omnistat-lite stop --strict; echo strict $?
+    """
+    with ThreadPoolExecutor(1) as background:
+        job = background.submit(tool.shell, script)
+        wait_for((tool.folder / "started").exists, "the second start", 60)
+        tool.kill_processes("omnistat-watch")
+        wait_for(lambda: not tool.processes("omnistat-watch"), "the supervisor's end")
+        (tool.folder / "killed").touch()
+    assert job.result().stdout.splitlines() == ["never started 0", "repeated 0", "lenient 0", "strict 1"]
+    assert "the monitor was killed" in job.result().stderr
