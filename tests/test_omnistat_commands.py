@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import requests
 from pypdf import PdfReader
+from support.cluster import SYSTEM_PATH
 from support.flux import Flux
 from support.gpus import Gpu, constant, simulate_amd
 from support.pbs import PbsJob
@@ -112,6 +113,16 @@ def test_the_sequence_and_the_step_file_under_flux(tool, real):
     ids = [text.replace("ƒ", "f") for text in (job, flux.read("step"))]
     assert [record[f"RMS_{key}"] for key in ("TYPE", "JOB_ID", "STEP_ID")] == ["flux", *ids]
     assert record["RMS_JOB_NUM_NODES"] == "3"
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_slurm_path_finds_the_commands_that_path_lacks(slurm, tool):
+    script = f"PATH={tool.program.parent}\n" + SEQUENCE.format(
+        application="/bin/sleep 1", job="$SLURM_JOB_ID"
+    )
+    slurm.run(script, "-N2", {"SLURM_PATH": os.path.dirname(shutil.which("srun", path=SYSTEM_PATH))})
+    assert exported_nodes(tool) == ["node1", "node2"]
 
 
 @pytest.mark.full

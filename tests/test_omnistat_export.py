@@ -24,6 +24,11 @@ def tables(node, prefix):
     series = [f'{prefix}_{name}{{card="{card}"}}' for name in GPU for card in "10"]
     series += ["omnistat_info", "omnistat_host_mem_total_bytes", "omnistat_job_read_bytes_total"]
     series.append('omnistat_network_rx_bytes{device_class="net",interface="eth0"}')
+    link = {"rocm": "rocm_xgmi", "nvml": "nvml_nvlink"}[prefix]
+    series += [f'{link}_total_{way}_kilobytes{{card="0"}}' for way in ("read", "write")]
+    if node == "a":
+        series.append('omnistat_vendor_cpu_power_watts{vendor="cray"}')
+        series.append('omnistat_vendor_accel_energy_joules{accel="2",vendor="cray"}')
     seconds = [second for second in SECONDS if (node, second) != ("b", MISSING_ON_B)]
     times = [START_MS + 1000 * second + 3 for second in seconds]
     yield Table(tuple(series), times, [second for second in seconds for _ in series])
@@ -57,7 +62,8 @@ def read(folder, name, header_rows):
 
 
 def test_only_the_sets_that_have_samples_get_a_file(exported):
-    names = ["fom", "host-proc-io", "host", "network", "nvml.gpu", "rocm.gpu"]
+    names = ["fom", "host-proc-io", "host", "network", "nvlink.gpu", "nvml.gpu", "rocm.gpu"]
+    names += ["vendor", "vendor.gpu", "xgmi.gpu"]
     assert sorted(path.name for path in exported.iterdir()) == [f"omnistat-{name}.csv" for name in names]
 
 
@@ -80,6 +86,19 @@ def test_a_missing_sample_is_an_empty_cell(exported):
 def test_the_other_sets_have_omnistats_headings(exported):
     assert ("omnistat_network_rx_bytes", "a", "net", "eth0") in read(exported, "network", 4)
     assert read(exported, "host-proc-io", 2)["omnistat_host_io_read_total_bytes", "a"].iloc[-1] == 60
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("xgmi.gpu", ("rocm_xgmi_total_read_kilobytes", "a", "0")),
+        ("nvlink.gpu", ("nvml_nvlink_total_write_kilobytes", "n", "0")),
+        ("vendor", ("omnistat_vendor_cpu_power_watts", "a", "cray")),
+        ("vendor.gpu", ("omnistat_vendor_accel_energy_joules", "a", "2", "cray")),
+    ],
+)
+def test_links_and_the_vendors_meters_have_files_of_their_own(exported, name, column):
+    assert list(read(exported, name, len(column))[column]) == list(SECONDS[::10])
 
 
 def test_a_figure_of_merit_is_the_last_before_its_row_and_its_name_is_no_formula(exported):

@@ -14,7 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import rocprofv3
 from support.central import Central
+from support.flux import Flux
 from support.gpus import Gpu, simulate_amd
+from support.pbs import PbsJob
 from support.record import journal_samples
 from support.rocprofv3 import COUNTER_COLUMNS, KERNEL_COLUMNS, counted, dispatch, write_agents, write_csv
 from support.tool import CHECKOUT, Tool
@@ -365,3 +367,23 @@ def test_each_slurm_rank_lands_under_its_own_node(slurm, tool):
     nodes = JobFolder(tool.job_folder).load().nodes
     assert len(nodes) == 2
     assert totals(tool.job_folder, COUNT, "instance", "clock") == {(node, None): 3 for node in nodes}
+
+
+@pytest.mark.parametrize(
+    "real", [pytest.param(False, marks=pytest.mark.full), pytest.param(True, marks=pytest.mark.flux)]
+)
+def test_each_flux_rank_lands_under_its_own_node(tool, real):
+    script = "omnistat-lite run --no-report -- flux run -N3 sh -c 'exec omnistat-lite trace -- $APP 1'"
+    Flux(tool, real).batch(script, env=rocprofv3.install(tool))
+    assert totals(tool.job_folder, COUNT, "instance", "clock") == {(f"node{n}", None): 3 for n in (1, 2, 3)}
+
+
+@pytest.mark.full
+@pytest.mark.root
+def test_each_pbs_rank_lands_under_its_own_node(tool):
+    environ = rocprofv3.install(tool)
+    # pbsdsh passes on no variable.
+    rank = " ".join(["env", *(f'{name}="${name}"' for name in environ), f"{tool.program} trace -- $APP 1"])
+    script = f"omnistat-lite start; {rank}; pbsdsh -n 1 -- {rank}; omnistat-lite stop"
+    PbsJob(tool, ["n1", "n2"]).run(script, environ)
+    assert totals(tool.job_folder, COUNT, "instance", "clock") == {("n1", None): 3, ("n2", None): 3}
