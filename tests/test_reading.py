@@ -119,3 +119,9 @@ def test_a_collector_follows_the_job_file(tool):
         wait_for(lambda: job_ids() == {None}, "the tags to go")
         collector.terminate()
         assert collector.wait(30) == 0
+
+
+def test_a_configuration_that_can_be_read_only_once_holds_for_the_whole_command(finished):
+    piped = "omnistat-lite report --json --config <(printf '[omnistat.findings]\\nmin_samples = 2')"
+    assert not finished.report()["judged"]
+    assert json.loads(finished.shell(piped).stdout)["judged"]

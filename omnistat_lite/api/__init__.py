@@ -15,10 +15,9 @@ from omnistat_lite.analysis.summarize import summarize
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
-from omnistat_lite.launcher.finding import OldData, binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.report.query_result import label_names, series_of
 from omnistat_lite.store.fill import fill
-from omnistat_lite.store.private import private_server
 
 
 def open_job(
@@ -39,10 +38,8 @@ class OpenJob:
         # A server ends with the thread that started it, and the caller's may be a brief one.
         starter = ThreadPoolExecutor(1)
         stack.callback(starter.shutdown, wait=False)
-        with OldData(settings) as old:
-            self._recordings = choose_attempts(choose_job(settings, job_id, bool(data), old), attempt)
-            server = private_server(binary_at_hand(settings), self._recordings)
-            self._client = starter.submit(stack.enter_context, server).result()
+        opening = opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True)
+        self._client, self._recordings = starter.submit(stack.enter_context, opening).result()
 
     def __enter__(self) -> OpenJob:
         return self

@@ -23,7 +23,7 @@ def _server(
 ) -> contextlib.AbstractContextManager[Client]:
     if binary:
         return private_server(Path(binary), [recording])
-    from omnistat_lite.cli.central import open_on_server
+    from omnistat_lite.reading.central import open_on_server
     from omnistat_lite.store.external import ExternalClient
 
     return contextlib.nullcontext(open_on_server(ExternalClient(settings), [recording], None)[0])

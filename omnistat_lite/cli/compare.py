@@ -2,15 +2,18 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from omnistat_lite.cli import completion, options
-from omnistat_lite.cli.reading import opened_job, progress_bar
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import tell
 from omnistat_lite.job.folder import JobFolder, NoSuchJob
+from omnistat_lite.reading.opening import opened_job
+from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.old.database import holds_database
 
 if TYPE_CHECKING:
@@ -33,8 +36,13 @@ def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | No
     """
     from omnistat_lite.report.comparison import print_comparison
 
+    # With --data, a bare 17 is a job in there, even if the working directory has a folder of that name.
+    folders = {run for run in (a, b) if _holds_a_job(Path(run)) and (os.sep in run or not data)}
+    # Two folders need no data folder, whose setting may name a variable that only a job has.
+    settings = options.settings(config, a if folders == {a, b} else data)
     try:
-        (first, first_plots), (second, second_plots) = _read(a, data, config), _read(b, data, config)
+        first, first_plots = _read(a, a in folders, settings)
+        second, second_plots = _read(b, b in folders, settings)
     except NoSuchJob as error:  # this command has no --job
         raise NoSuchJob(str(error).replace("Give --job", "Give")) from None
     print_comparison(first, second, sys.stdout)
@@ -47,15 +55,17 @@ def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | No
         tell(f"the PDF is {pdf}")
 
 
-def _read(run: str, data: str | None, config: str | None) -> tuple[Summary, Timeline]:
+def _holds_a_job(folder: Path) -> bool:
+    return os.path.exists(JobFolder(folder).facts) or holds_database(folder)
+
+
+def _read(run: str, is_folder: bool, settings: Settings) -> tuple[Summary, Timeline]:
     from omnistat_lite.analysis.summarize import summarize
 
-    # With --data, a bare 17 is a job in there, even if the working directory has a folder of that name.
-    holds_a_job = os.path.exists(JobFolder(Path(run)).facts) or holds_database(Path(run))
-    is_folder = holds_a_job and (os.sep in run or not data)
+    if is_folder:
+        settings = replace(settings, victoria_datadir=os.path.abspath(run))
     with (
-        opened_job(run if is_folder else data, None if is_folder else run, None, config) as (client, found),
+        opened_job(settings, None if is_folder else run) as (client, found),
         progress_bar("Summing up") as progress,
     ):
-        jobs, thresholds = [each.job for each in found], options.thresholds(config, data)
-        return summarize(client, jobs, thresholds=thresholds, progress=progress)
+        return summarize(client, [each.job for each in found], thresholds=settings, progress=progress)

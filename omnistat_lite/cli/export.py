@@ -6,8 +6,8 @@ import click
 
 from omnistat_lite import metrics
 from omnistat_lite.cli import options
-from omnistat_lite.cli.reading import opened_job
-from omnistat_lite.launcher.finding import choose_attempts, choose_job
+from omnistat_lite.reading.choice import choose_attempts, choose_job
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.spare import journals_of
 
 
@@ -26,15 +26,16 @@ def export(
     Example:
       omnistat-lite export --job 1234 > 1234.csv
     """
+    settings = options.settings(config, data)
     if kernels:
         from omnistat_lite.report.kernels_csv import write_kernels
 
-        chosen = choose_attempts(choose_job(options.settings(config, data), job_id, bool(data)), attempt)
+        chosen = choose_attempts(choose_job(settings, job_id, bool(data)), attempt)
         write_kernels((journal for each in chosen for journal in journals_of(each)), sys.stdout)
         return
     from omnistat_lite.report.samples_csv import write_samples
 
-    with opened_job(data, job_id, attempt, config) as (client, recordings):
+    with opened_job(settings, job_id, attempt, data_given=bool(data)) as (client, recordings):
         # Without the index's own bookkeeping.
         wanted = (
             f'__name__!~"up|scrape_.*|{metrics.RECEIPT.name}",jobid={metrics.quote(recordings[0].job.id)}'

@@ -13,12 +13,12 @@ from omnistat_lite.analysis.headline import Figures, save_headline
 from omnistat_lite.analysis.listing import ListedJob, list_jobs
 from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
-from omnistat_lite.cli.central import with_stored
-from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, tell, warn
 from omnistat_lite.job.folder import NO_FOLDER, Recording, not_found, survey
-from omnistat_lite.launcher.finding import OldData, binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.reading.central import with_stored
+from omnistat_lite.reading.choice import OldData, binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.private import private_server
 
 MOST_WARNINGS = 3
@@ -70,7 +70,7 @@ def jobs(as_json: bool, wait: float, data: str | None, job_id: str | None, confi
         listed = [each for each in listed if each.job.id == wanted]
     elif not listed:
         raise not_found(folder, "")
-    _catch_up(listed, wait, settings, config)
+    _catch_up(listed, wait, settings)
     if as_json:
         print(json.dumps(listing_json(listed, settings, fold_arrays=bool(tasks) or not job_id), indent=2))
     elif tasks:
@@ -103,7 +103,7 @@ def _stored_as(job_id: str, listed: list[ListedJob]) -> list[ListedJob]:
     return [each for each in stored if rms.spellings(job_id) & {each.job.id, *each.job.aliases}]
 
 
-def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, config: str | None) -> None:
+def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings) -> None:
     """Sum up the ended jobs that have no saved figures, newest first, for as long as there is time."""
     waiting = [each for each in reversed(listed) if not each.summarised and each.figures.state != "running"]
     if waiting and seconds:
@@ -116,7 +116,7 @@ def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, confi
             break
         tried += 1
         try:
-            unsaved += not _sum_up(each, settings, config)
+            unsaved += not _sum_up(each, settings)
         except (OmnistatError, OSError) as error:
             problems.append(f"job {each.id} has no figures: {describe(error)}")
         if time.monotonic() - told >= 5:  # as lines, since each job draws a progress bar of its own
@@ -134,7 +134,7 @@ def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings, confi
         tell(f"{counted(left, 'job')} not summed up yet. To go on, add --wait inf{again}")
 
 
-def _sum_up(listed: ListedJob, settings: Settings, config: str | None) -> bool:
+def _sum_up(listed: ListedJob, settings: Settings) -> bool:
     """False if the work will have to be done again."""
     from omnistat_lite.analysis.summarize import summarize
 
@@ -143,8 +143,7 @@ def _sum_up(listed: ListedJob, settings: Settings, config: str | None) -> bool:
             recordings = choose_attempts(listed.recordings, None)
             client = stack.enter_context(private_server(binary_at_hand(settings), recordings))
         else:
-            opened = opened_job(settings.victoria_datadir, listed.job.id, None, config)
-            client, recordings = stack.enter_context(opened)
+            client, recordings = stack.enter_context(opened_job(settings, listed.job.id))
         summary, _ = summarize(client, [each.job for each in recordings], thresholds=settings)
     listed.figures, listed.summarised = Figures.of(summary), True
     nothing_to_save = summary.job.state == "running" or listed.recordings[-1].folder == NO_FOLDER

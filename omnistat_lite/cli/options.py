@@ -13,7 +13,7 @@ from omnistat_lite import rms
 from omnistat_lite.cli import completion
 from omnistat_lite.config import values
 from omnistat_lite.config.load import OLD_DATA_VARIABLE, load_settings
-from omnistat_lite.config.settings import Settings, Thresholds
+from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
 
 Command = Callable[..., None]
@@ -72,11 +72,6 @@ def settings(config: str | None, data: str | None, interval: str | None = None) 
     context = click.get_current_context(silent=True)
     begins = not context or context.command.name in ("run", "start", "collector", "doctor")
     return load_settings(config, os.environ, data=data, interval=interval, name_foreign=begins)
-
-
-def thresholds(config: str | None, data: str | None) -> Thresholds:
-    """For a command that has already read its settings, and warned of what was amiss in them."""
-    return load_settings(config, os.environ, data=data, warn=lambda warning: None)
 
 
 def settings_or_defaults(config: str | None, data: str | None, interval: str | None = None) -> Settings:

@@ -8,9 +8,9 @@ from omnistat_lite import rms
 from omnistat_lite.analysis.listing import state_of
 from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
-from omnistat_lite.cli.reading import progress_bar
 from omnistat_lite.errors import OmnistatError, describe, tell
 from omnistat_lite.job.folder import find_recordings, survey
+from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.external import ExternalClient, NotTaken
 from omnistat_lite.store.upload import upload
 

@@ -9,9 +9,9 @@ import click
 
 from omnistat_lite.analysis.promql import evaluate
 from omnistat_lite.cli import options
-from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.errors import UsageError, tell
 from omnistat_lite.metrics import CATALOGUE
+from omnistat_lite.reading.opening import opened_job
 
 _STRING = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
 
@@ -58,7 +58,8 @@ def query(
         raise click.UsageError(f"give --json or --format {style}, not both")
     if "[]" in _STRING.sub("", promql):
         raise UsageError("a window [] is empty. Put the query in single quotes, or the shell removes $span")
-    with opened_job(data, job_id, attempt, config) as (client, recordings):
+    settings = options.settings(config, data)
+    with opened_job(settings, job_id, attempt, data_given=bool(data)) as (client, recordings):
         result = evaluate(client, [each.job for each in recordings], promql, over_span or bool(plot))
     if as_json or style == "json":
         print(json.dumps(result))

@@ -9,8 +9,9 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
-from omnistat_lite.cli.reading import opened_job, progress_bar
 from omnistat_lite.errors import tell
+from omnistat_lite.reading.opening import opened_job
+from omnistat_lite.report.progress import progress_bar
 
 if TYPE_CHECKING:
     from omnistat_lite.analysis.summary import Summary
@@ -56,8 +57,9 @@ def report(
         raise click.UsageError("give --json or --accounting, not both")
     if step and phase:
         raise click.UsageError("give --step or --phase, not both")
+    settings = options.settings(config, data)
     with (
-        opened_job(data, job_id, attempt, config) as (client, recordings),
+        opened_job(settings, job_id, attempt, data_given=bool(data)) as (client, recordings),
         progress_bar("Summing up") as progress,
     ):
         from omnistat_lite.analysis.headline import save_headline
@@ -68,7 +70,7 @@ def report(
             [each.job for each in recordings],
             step_spellings=rms.spellings(step) if step else None,
             phase=phase,
-            thresholds=options.thresholds(config, data),
+            thresholds=settings,
             progress=progress,
         )
     if not attempt and not step and phase is None:

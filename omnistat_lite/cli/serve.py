@@ -10,8 +10,8 @@ import click
 
 from omnistat_lite.analysis.extent import sample_range
 from omnistat_lite.cli import options
-from omnistat_lite.cli.reading import opened_job
 from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.fill import fill
 
 _REFRESH_SECONDS = 5.0
@@ -45,9 +45,9 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
     except OmnistatError as error:
         raise OmnistatError(f"{error}. Choose another --port, or leave it out.") from None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    # A server of its own, so that this one goes on when the job ends.
+    settings = options.settings(config, data)
     with (
-        opened_job(data, job_id, attempt, config, own_server=True) as (client, recordings),
+        opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True) as (client, recordings),
         contextlib.suppress(KeyboardInterrupt),
     ):
         recording = recordings[-1]

@@ -31,7 +31,7 @@ def top(data: str | None, job_id: str | None, config: str | None) -> None:
       omnistat-lite top --job 1234
     """
     from omnistat_lite.journal.tail import Tail
-    from omnistat_lite.launcher.finding import choose_job
+    from omnistat_lite.reading.choice import choose_job
     from omnistat_lite.report.live import screen
 
     folder = choose_job(options.settings(config, data), job_id, data_given=bool(data))[-1].folder

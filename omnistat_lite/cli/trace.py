@@ -168,7 +168,7 @@ def _add_own(scratch: Path, plan: Plan, node: str, application: Application) -> 
 
 def _import(folder: Path, data: str | None, job_id: str | None, config: str | None) -> None:
     from omnistat_lite.journal.tail import Tail
-    from omnistat_lite.launcher.finding import choose_job
+    from omnistat_lite.reading.choice import choose_job
     from omnistat_lite.tracing.files import COUNTERS, KERNELS, find_files
     from omnistat_lite.tracing.importer import Importer
 

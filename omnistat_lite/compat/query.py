@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from omnistat_lite import __version__, rms
-from omnistat_lite.cli.reading import opened_with
 from omnistat_lite.cli.report import draw
 from omnistat_lite.compat import options
 from omnistat_lite.compat.parser import new_parser
@@ -18,6 +17,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, tell, warn
 from omnistat_lite.job.folder import NoSuchJob, Recording
 from omnistat_lite.launcher.session import find_session
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.client import Client
 
 DEFAULT_INTERVAL = 30.0
@@ -98,7 +98,7 @@ def _open(
         [*first, settings.victoria_datadir, os.path.abspath(Settings.victoria_datadir)]
     ):
         try:
-            opened = stack.enter_context(opened_with(replace(settings, victoria_datadir=data), job_id))
+            opened = stack.enter_context(opened_job(replace(settings, victoria_datadir=data), job_id))
             return settings, *opened
         except NoSuchJob as error:
             errors[data] = error

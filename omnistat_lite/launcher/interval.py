@@ -34,5 +34,5 @@ def overload_warning(nodes: int, interval: float) -> str | None:
         f"{nodes:,} nodes sampled every {interval:g} s are more than the job's VictoriaMetrics can take, "
         "so live queries will lag and the report will be slow. The journals still get every sample. Use "
         + (f"--interval {enough:g}, or " if enough else "")
-        + "an external server (docs/central.md)"
+        + "an external server (the setting external_write_url)"
     )

@@ -75,7 +75,7 @@ class Client:
             answer = {"error": response.text[:300]}
         if not response.ok:
             cause = str(answer.get("error")).split("): ", 1)[-1]
-            raise UsageError(f"the query was refused: {cause}. See docs/queries.md for examples.")
+            raise UsageError(f"the query was refused: {cause}. 'omnistat-lite query --help' has examples.")
         data: dict[str, Any] = answer["data"]
         return data
 

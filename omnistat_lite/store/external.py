@@ -34,8 +34,8 @@ class ExternalClient(Client):
     def __init__(self, settings: Settings, environ: Mapping[str, str] = os.environ) -> None:
         if not settings.external_write_url:
             raise UsageError(
-                "no external server is configured. Set external_write_url in [omnistat.usermode]; "
-                "see docs/central.md"
+                "no external server is configured. In a file that --config names, "
+                "set external_write_url under [omnistat.usermode]"
             )
         super().__init__(settings.external_read_url or settings.external_write_url, "")
         self.write_url = settings.external_write_url

@@ -1,43 +1,23 @@
-"""What the commands that read a job share: finding it, and a server that holds it."""
+"""Opens a job on the server that suits it: the site's, the job's own, or a private one."""
 
 from __future__ import annotations
 
 import contextlib
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from omnistat_lite.cli import options
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, UsageError, tell, warn
 from omnistat_lite.job.folder import Recording
-from omnistat_lite.launcher.finding import OldData, binary_at_hand, choose_attempts, choose_job, live_client
+from omnistat_lite.launcher.session import live_server
+from omnistat_lite.reading.choice import OldData, binary_at_hand, choose_attempts, choose_job
+from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.client import Client
+from omnistat_lite.store.fill import fill
 from omnistat_lite.store.private import private_server
 
 
 @contextlib.contextmanager
-def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
-    """Shown only on a terminal, and gone when the work is."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        line = bar.add_task(task, total=None)
-        yield lambda done, total: bar.update(line, completed=done, total=total)
-
-
 def opened_job(
-    data: str | None, job_id: str | None, attempt: int | None, config: str | None, *, own_server: bool = False
-) -> contextlib.AbstractContextManager[tuple[Client, list[Recording]]]:
-    settings = options.settings(config, data)
-    return opened_with(settings, job_id, attempt, data_given=bool(data), own_server=own_server)
-
-
-@contextlib.contextmanager
-def opened_with(
     settings: Settings,
     job_id: str | None,
     attempt: int | None = None,
@@ -45,6 +25,7 @@ def opened_with(
     data_given: bool = True,
     own_server: bool = False,
 ) -> Iterator[tuple[Client, list[Recording]]]:
+    """`own_server` asks for a private one, which outlasts a running job and holds nothing else."""
     with contextlib.ExitStack() as stack:
         with OldData(settings) as old:
             if settings.external_victoria and not own_server:
@@ -65,7 +46,7 @@ def _at_hand(
     settings: Settings, recordings: list[Recording], own_server: bool, stack: contextlib.ExitStack
 ) -> tuple[Client, list[Recording]]:
     is_old = recordings[0].job.whole_nodes_only
-    if not (own_server or is_old or len(recordings) > 1) and (live := live_client(recordings[0])):
+    if not (own_server or is_old or len(recordings) > 1) and (live := _live_client(recordings[0])):
         return live, recordings
     binary = binary_at_hand(settings)
     with progress_bar("Reading Omnistat's database" if is_old else "Reading the journals") as progress:
@@ -76,7 +57,7 @@ def _on_server(
     settings: Settings, job_id: str | None, attempt: int | None, data_given: bool, old: OldData
 ) -> tuple[list[Recording], tuple[Client, list[Recording]] | None]:
     """The job's recordings, and the external server's view unless the job's folder has to do instead."""
-    from omnistat_lite.cli.central import open_on_server, stored_recordings
+    from omnistat_lite.reading.central import open_on_server, stored_recordings
     from omnistat_lite.store.external import ExternalClient
 
     server = ExternalClient(settings)
@@ -95,3 +76,13 @@ def _on_server(
     except OmnistatError as error:
         warn(f"{error}. Reading the job's folder instead")
         return at_hand, None
+
+
+def _live_client(recording: Recording) -> Client | None:
+    """The job's own server, brought up to the journals' last block."""
+    if server := live_server(recording.folder.path):
+        with contextlib.suppress(OmnistatError):  # it may be stopping
+            client = Client(server["url"], server["password"])
+            fill(client, [recording.folder.journal])
+            return client
+    return None

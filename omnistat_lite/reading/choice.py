@@ -1,4 +1,4 @@
-"""For a reader: which job is meant, and a VictoriaMetrics to read it with."""
+"""Which of the data folder's jobs is meant, among ours and Omnistat's."""
 
 from __future__ import annotations
 
@@ -10,10 +10,8 @@ from omnistat_lite import rms
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, UsageError, tell, warn
 from omnistat_lite.job.folder import NoSuchJob, Recording, find_recordings, not_found
-from omnistat_lite.launcher.session import find_session, live_server
+from omnistat_lite.launcher.session import find_session
 from omnistat_lite.store.binary import find_binary
-from omnistat_lite.store.client import Client
-from omnistat_lite.store.fill import fill
 from omnistat_lite.store.old.database import holds_database, last_written_ms, open_database
 from omnistat_lite.store.old.jobs import old_recordings
 
@@ -110,16 +108,6 @@ def choose_attempts(recordings: list[Recording], attempt: int | None) -> list[Re
             tell(f"job {job_id} has {count} recordings that do not add up. This is the last; see --attempt")
             return recordings[-1:]
     return recordings
-
-
-def live_client(recording: Recording) -> Client | None:
-    """The job's own server, brought up to the journals' last block."""
-    if server := live_server(recording.folder.path):
-        with contextlib.suppress(OmnistatError):  # it may be stopping
-            client = Client(server["url"], server["password"])
-            fill(client, [recording.folder.journal])
-            return client
-    return None
 
 
 def binary_at_hand(settings: Settings) -> Path:

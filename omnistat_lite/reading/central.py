@@ -12,7 +12,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import NO_FOLDER, Recording
-from omnistat_lite.launcher.finding import choose_attempts
+from omnistat_lite.reading.choice import choose_attempts
 from omnistat_lite.rms.base import user_name
 from omnistat_lite.store.client import END_OF_TIME_MS
 from omnistat_lite.store.external import ExternalClient

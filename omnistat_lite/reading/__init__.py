@@ -1,0 +1,1 @@
+"""For every reader: which job is meant, and a VictoriaMetrics that holds it."""
