@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from support.gpus import Gpu, simulate_amd
@@ -62,3 +63,22 @@ def test_a_message_may_arrive_in_any_pieces():
     os.close(feed)
     os.close(output)
     assert got == messages
+
+
+UNHEARD = """
+import os, sys, tracemalloc, types
+from omnistat_lite.collector import uplink
+uplink._MAX_WAITING_BYTES = 1 << 20
+way, block = uplink.Uplink("n1"), types.SimpleNamespace(data=bytes(100_000))
+tracemalloc.start()
+for _ in range(40):
+    way.send_block(block)
+print(tracemalloc.get_traced_memory()[0], file=sys.stderr, flush=True)
+os._exit(0)
+"""
+
+
+def test_blocks_that_nobody_takes_do_not_fill_the_jobs_memory():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", UNHEARD], **pipes) as collector:
+        assert 1 << 20 < int(collector.stderr.read()) < 2 << 20

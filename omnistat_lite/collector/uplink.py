@@ -7,13 +7,14 @@ import contextlib
 import logging
 import os
 import queue
+import threading
 from typing import Any
 
 from omnistat_lite.collector.plan import format_message
 from omnistat_lite.journal.block import Block
 from omnistat_lite.process import in_background
 
-_MAX_WAITING_LINES = 20_000
+_MAX_WAITING_BYTES = 32 << 20  # they count against the job's memory
 _PIECE_CHARACTERS = 600  # srun mixes the nodes' output in pieces of 1 KiB, so a line must be shorter
 
 
@@ -23,7 +24,9 @@ class Uplink(logging.Handler):
     def __init__(self, node: str) -> None:
         super().__init__()
         self._node = node
-        self._lines: queue.Queue[list[bytes] | None] = queue.Queue(_MAX_WAITING_LINES)
+        self._lines: queue.SimpleQueue[list[bytes] | None] = queue.SimpleQueue()
+        self._waiting_bytes = 0
+        self._counting = threading.Lock()
         self._thread = in_background(self._write)
 
     def send(self, kind: str, **details: Any) -> None:
@@ -49,15 +52,19 @@ class Uplink(logging.Handler):
         self.send("log", text=record.getMessage()[:_PIECE_CHARACTERS])
 
     def drain(self, seconds: float) -> None:
-        self._put(None)
+        self._lines.put(None)
         self._thread.join(seconds)
 
-    def _put(self, lines: list[bytes] | None) -> None:
-        with contextlib.suppress(queue.Full):
-            self._lines.put_nowait(lines)
+    def _put(self, lines: list[bytes]) -> None:
+        with self._counting:
+            if self._waiting_bytes < _MAX_WAITING_BYTES:
+                self._waiting_bytes += sum(map(len, lines))
+                self._lines.put(lines)
 
     def _write(self) -> None:
         while lines := self._lines.get():
             for line in lines:
                 with contextlib.suppress(OSError):
                     os.write(1, line)
+            with self._counting:
+                self._waiting_bytes -= sum(map(len, lines))
