@@ -123,6 +123,15 @@ def test_a_look_is_due_when_the_wait_for_it_ends(monkeypatch, age):
     assert follower._is_stale()
 
 
+@pytest.mark.parametrize(("heirless_age", "most_of_a_core"), [(3, 0.15), (30, 0.02)])
+def test_costly_looks_keep_to_their_share_of_a_core(monkeypatch, heirless_age, most_of_a_core):
+    context = Context(job=Job("1", "ada", "pbs", {"localhost": Allocation()}))
+    follower = tracker.Tracker(context, Cgroup(context))
+    monkeypatch.setattr(tracker, "uptime", lambda: 1000.0)
+    follower._began, follower._newest_heirless, follower._cost = 999.0, 1000.0 - heirless_age, 0.03
+    assert 0.03 / follower._wait_for_next_check() == pytest.approx(0.9 * most_of_a_core, rel=0.1)
+
+
 def test_a_hundred_thousand_processes_leave_room_for_a_heavy_one():
     def member(pid, name, seconds):
         return Member(Stat(pid, name, "R", 1, False, seconds, 0, float(pid)), Role.JOB, peak=MIB)
