@@ -227,6 +227,18 @@ def test_a_reader_tells_jobs_of_one_id_apart_and_counts_repeats_once(central, to
     assert [(each["id"], each["seconds"]) for each in listing["jobs"]] == [("90", 9)]
 
 
+def test_facts_of_a_later_format_are_passed_over_and_not_misread(central, tmp_path, monkeypatch, capsys):
+    server = ExternalClient(settings_for(central))
+    known, later = write_job(tmp_path, "95", user="ada"), write_job(tmp_path, "96", user="ada")
+    with monkeypatch.context() as later_release:
+        later_release.setattr("omnistat_lite.store.job_facts.FORMAT", 2)
+        text = facts_block(later.job).exposition()
+    server.import_text(text + facts_block(known.job).exposition())
+    wait_for(lambda: len(list(server.export(['user="ada",segment!=""']))) == 2, "both receipts", pause=0.2)
+    assert wait_for(lambda: stored_jobs(server, user="ada"), "the facts", pause=0.2) == [known.job]
+    assert "Upgrade omnistat-lite" in capsys.readouterr().err
+
+
 def load(tmp_path, lines):
     (tmp_path / "config").write_text(f"[omnistat.usermode]\n{lines}\n")
     return load_settings(str(tmp_path / "config"), {}, warn=pytest.fail)

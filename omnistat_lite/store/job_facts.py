@@ -11,8 +11,9 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from omnistat_lite import metrics
+from omnistat_lite.errors import warn
 from omnistat_lite.job.facts import Job
-from omnistat_lite.job.folder import MAX_FACTS_BYTES
+from omnistat_lite.job.folder import FORMAT, MAX_FACTS_BYTES
 from omnistat_lite.journal.block import MALFORMED, Block, Table
 from omnistat_lite.store.client import Client
 
@@ -21,7 +22,8 @@ _FACTS_WRITER = 1 << 62  # a bit that no real writer's id has
 
 def facts_block(job: Job) -> Block:
     """The same facts make the same block, so its receipt tells whether a server has them."""
-    text = base64.b64encode(zlib.compress(json.dumps(asdict(job), sort_keys=True).encode())).decode()
+    record = json.dumps({"format": FORMAT, **asdict(job)}, sort_keys=True)
+    text = base64.b64encode(zlib.compress(record.encode())).decode()
     edition = hashlib.sha256(text.encode()).hexdigest()[:12]
     size = metrics.MAX_LABEL_CHARACTERS
     series = tuple(
@@ -38,10 +40,16 @@ def stored_jobs(client: Client, **labels: str) -> list[Job]:
     editions: dict[str, dict[str, str]] = defaultdict(dict)
     for row in client.export([f'__name__="{metrics.JOB_FACTS.name}",{metrics.label_text(labels)}']):
         editions[row.labels.get("edition", "")][row.labels.get("part", "")] = row.labels.get("text", "")
-    jobs = []
+    jobs, too_new = [], False
     for parts in editions.values():
         with contextlib.suppress(*MALFORMED):  # some parts may still be hidden
             packed = base64.b64decode("".join(parts[str(number)] for number in range(len(parts))))
-            jobs.append(Job.from_json(json.loads(zlib.decompressobj().decompress(packed, MAX_FACTS_BYTES))))
+            record = json.loads(zlib.decompressobj().decompress(packed, MAX_FACTS_BYTES))
+            if record.get("format", 1) > FORMAT:
+                too_new = True
+            else:
+                jobs.append(Job.from_json(record))
+    if too_new:
+        warn("jobs that a later release sent to the server are passed over. Upgrade omnistat-lite")
     jobs.sort(key=lambda job: (job.launched_ms, job.end_ms or 0, job.start_ms))
     return list({(job.id, job.user, job.launched_ms): job for job in jobs}.values())
