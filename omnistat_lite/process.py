@@ -152,6 +152,18 @@ def tied_to_us(number: int = signal.SIGKILL) -> Callable[[], None]:
     return tie
 
 
+def signal_pipe(*numbers: int) -> int:
+    """A descriptor that gets a byte for each of these signals, which do nothing else from now on.
+
+    A handler would not do: for a signal that comes just as a wait begins, it runs only after that wait.
+    """
+    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    return signals
+
+
 def why_not_on(core: int | None, setting: str) -> str | None:
     """The warning for a core that the job does not hold. It may be another job's, so it is left alone."""
     if core is None or core in os.sched_getaffinity(0):

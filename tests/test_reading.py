@@ -1,10 +1,12 @@
 """`query`, `serve`, `doctor` and `collector`."""
 
 import csv
+import ctypes
 import io
 import json
 import os
 import pty
+import signal
 import subprocess
 
 import pytest
@@ -12,6 +14,8 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 from support.record import seconds_of, tick_times
 from support.waiting import wait_for
+
+from omnistat_lite.process import read_stat
 
 
 def memory_fitted():
@@ -125,3 +129,17 @@ def test_a_configuration_that_can_be_read_only_once_holds_for_the_whole_command(
     piped = "omnistat-lite report --json --config <(printf '[omnistat.findings]\\nmin_samples = 2')"
     assert not finished.report()["judged"]
     assert json.loads(finished.shell(piped).stdout)["judged"]
+
+
+@pytest.mark.parametrize("command", [["serve"], ["collector", "--port", "0", "--interval", "1h"]])
+def test_a_signal_ends_a_server_even_if_it_does_not_interrupt_the_wait(finished, command):
+    """As when it comes just before the wait begins. Here another thread takes it."""
+    with finished.popen(*command) as server:
+        try:
+            server.stdout.readline()
+            wait_for(lambda: read_stat(server.pid).state == "S", "the wait")
+            other = next(tid for tid in map(int, os.listdir(f"/proc/{server.pid}/task")) if tid != server.pid)
+            assert ctypes.CDLL(None).tgkill(server.pid, other, signal.SIGTERM) == 0
+            assert server.wait(30) == 0
+        finally:
+            server.kill()

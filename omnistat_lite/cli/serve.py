@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-import contextlib
+import select
 import signal
 import sys
 import time
@@ -11,6 +11,7 @@ import click
 from omnistat_lite.analysis.extent import sample_range
 from omnistat_lite.cli import options
 from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.process import signal_pipe
 from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.fill import fill
 
@@ -46,10 +47,8 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
         raise OmnistatError(f"{error}. Choose another --port, or leave it out.") from None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     settings = options.settings(config, data)
-    with (
-        opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True) as (client, recordings),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
+    opening = opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True)
+    with opening as (client, recordings):
         recording = recordings[-1]
         job = recording.job
 
@@ -79,15 +78,13 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
         app = proxy.make_proxy(ask)
         access.admit_only_owner(app, listener.getsockname()[1])
         server.serve_in_background(app, listener, threads=4)
+        stopped = signal_pipe(signal.SIGTERM, signal.SIGINT)
         print(f"http://{server.authority(listener)}", flush=True)
         when = (
             time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each / 1000)) for each in (first_ms, last_ms)
         )
         tell(f"serving job {job.id}, sampled from {' to '.join(when)}. Ctrl-C ends this")
-        while job.end_ms is None:
-            time.sleep(_REFRESH_SECONDS)
+        while not select.select([stopped], [], [], None if job.end_ms else _REFRESH_SECONDS)[0]:
             job = recording.folder.load()
             if fill(client, [recording.folder.journal]):
                 _, last_ms = sample_range(client, job) or (first_ms, last_ms)
-        while True:
-            signal.pause()

@@ -27,7 +27,15 @@ from omnistat_lite.errors import OmnistatError
 from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.outlet import Outlet
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
-from omnistat_lite.process import ENDING_SIGNALS, WARNING_SIGNALS, set_name, uptime, why_not_on, within
+from omnistat_lite.process import (
+    ENDING_SIGNALS,
+    WARNING_SIGNALS,
+    set_name,
+    signal_pipe,
+    uptime,
+    why_not_on,
+    within,
+)
 from omnistat_lite.sources.base import Context
 
 if TYPE_CHECKING:
@@ -223,10 +231,7 @@ class _NodeCollector:
 def main() -> None:
     set_name("omnistat-node")
     os.chdir("/")  # the job's own folder may be on a file system that stalls
-    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake)
-    for number in (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT, signal.SIGCONT):
-        signal.signal(number, lambda *_: None)
+    signals = signal_pipe(*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT, signal.SIGCONT)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     _NodeCollector(Plan.decode(os.environ.pop(PLAN_VARIABLE)), signals).run()
     os._exit(0)  # threads may be stuck in a source

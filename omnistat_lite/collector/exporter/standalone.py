@@ -25,7 +25,7 @@ from omnistat_lite.collector.exporter.page import node_samples
 from omnistat_lite.collector.exporter.rdc import make_rdc_app
 from omnistat_lite.collector.latest import as_text
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.process import short_hostname
+from omnistat_lite.process import short_hostname, signal_pipe
 from omnistat_lite.sources.base import Context
 from omnistat_lite.web import server
 
@@ -77,9 +77,7 @@ def run_exporter(
     """Serves whoever can reach it and `guard` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
     token = read_token(settings, os.environ)
-    stopped, wake = os.pipe()  # an Event's lock may be held by the very code that a signal interrupts
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: os.write(wake, b"."))
+    stopped = signal_pipe(signal.SIGTERM, signal.SIGINT)
     environ = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}  # for children
     exporter = Exporter(Context(settings, short_hostname(), environ=environ), amd)
     collector = exporter.collector
