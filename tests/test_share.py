@@ -15,6 +15,7 @@ from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.share import memory, source, tracker
 from omnistat_lite.sources.share.census import Census, Member, Role
 from omnistat_lite.sources.share.cgroup import Cgroup
+from omnistat_lite.sources.share.ledger import Ledger
 from omnistat_lite.sources.share.roll import Roll
 
 MIB = 1 << 20
@@ -130,6 +131,17 @@ def test_costly_looks_keep_to_their_share_of_a_core(monkeypatch, heirless_age, m
     monkeypatch.setattr(tracker, "uptime", lambda: 1000.0)
     follower._began, follower._newest_heirless, follower._cost = 999.0, 1000.0 - heirless_age, 0.03
     assert 0.03 / follower._wait_for_next_check() == pytest.approx(0.9 * most_of_a_core, rel=0.1)
+
+
+@pytest.mark.parametrize(("state", "its_own"), [("R", 0.4), ("S", 0.05)])
+def test_a_process_gets_the_last_moments_that_it_could_have_used(state, its_own):
+    """It had a tenth of a core, and 0.4 s later its parent has been given 0.4 s more than was seen."""
+    shell = Member(Stat(1, "sh", "S", 0, False, 0, 0, 0), Role.JOB)
+    child = Member(Stat(2, "solver", state, 1, False, 1.5, 0, 0), Role.JOB, recent_cores=0.1)
+    ledger = Ledger()
+    ledger.post({1: shell, 2: child}, [], 0)
+    shell.update(shell.stat._replace(children_cpu_seconds=1.9))
+    assert ledger.post({1: shell}, [child], 0.4) == {child: pytest.approx(its_own)}
 
 
 def test_a_hundred_thousand_processes_leave_room_for_a_heavy_one():

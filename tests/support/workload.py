@@ -9,6 +9,7 @@ import time
 memory = b"x" * (int(sys.argv[2]) << 20)
 while time.process_time() < float(sys.argv[1]):
     pass
+del memory  # giving it back takes time too, which belongs in the report
 usage = resource.getrusage(resource.RUSAGE_SELF)
 if len(sys.argv) > 3:
     with open(os.path.expandvars(sys.argv[3]), "w") as report:

@@ -29,6 +29,11 @@ def _beyond(a: _Totals, b: _Totals) -> _Totals:
     return max(a[0] - b[0], 0), max(a[1] - b[1], 0), max(a[2] - b[2], 0)
 
 
+def _pace(member: Member) -> float:
+    """The cores that it may have kept busy since it was seen. One that wanted a core may have got one."""
+    return max(member.recent_cores, member.stat.state == "R")
+
+
 class Ledger:
     """The job's totals start from zero at the first census. Our own include our start-up."""
 
@@ -55,10 +60,10 @@ class Ledger:
             # A debt that the next census does not see paid never will be: nobody waited for that child.
             growth, account.old_debt = _beyond(growth, debt), _beyond(debt, growth)
             account.own_cpu, account.inherited = member.stat.cpu_seconds, inherited
-            # Siblings that were never seen are in the growth too, so none gets much more than its old pace.
-            if pace := sum(ward.recent_cores for ward in wards.get(member, ())):
+            # Siblings that were never seen are in the growth too, so none gets much more than its pace.
+            if pace := sum(map(_pace, wards.get(member, ()))):
                 for ward in wards[member]:
-                    unseen_cpu[ward] = ward.recent_cores * min(growth[0] / pace, 1.25 * seconds)
+                    unseen_cpu[ward] = _pace(ward) * min(growth[0] / pace, 1.25 * seconds)
 
             role = member.role
             if role in (Role.TOOL, Role.RUN):
