@@ -178,6 +178,27 @@ def test_a_local_job_started_in_halves_has_its_markers_wherever_the_script_goes(
     assert start <= pd.Timestamp(rows[0]).timestamp() < pd.Timestamp(rows[-1]).timestamp() <= end
 
 
+def test_of_two_local_jobs_of_one_name_a_script_stops_its_own(tool):
+    (tool.folder / "inner.sh").write_text(
+        """
+        mkdir inner; cd inner; omnistat-usermode --start --localjob $NAME; cd ..
+        touch started; until [ -e go ]; do sleep 0.05; done
+        omnistat-usermode --stop --localjob $NAME 2>inner.said
+        """
+    )
+    tool.shell(
+        """
+        mkdir outer; cd outer; omnistat-usermode --start --localjob $NAME; cd ..
+        bash inner.sh & until [ -e started ]; do sleep 0.05; done
+        timeout 60 omnistat-usermode --stop --localjob $NAME 2>outer.said
+        touch go; wait
+        """,
+        {"NAME": os.urandom(4).hex()},
+    )
+    for script in ("outer", "inner"):
+        assert f"{script}/data_prom" in (tool.folder / f"{script}.said").read_text()
+
+
 @pytest.mark.full
 def test_the_annotation_file_does_not_give_the_job_a_second_phase(tool):
     user = pwd.getpwuid(os.getuid()).pw_name

@@ -153,7 +153,10 @@ def _sessions() -> Iterator[tuple[Session, Message]]:
 def find_session(
     scheduler: Scheduler, data: str, job_id: str | None = None, under_run: bool = False
 ) -> tuple[Session, Message] | None:
-    """That job's, else the surrounding job's or the calling script's. Of several, the one in `data`."""
+    """That job's, else the surrounding job's or the calling script's.
+
+    Of several, the one in `data`, and then the one that the nearest caller started.
+    """
     callers = {stat.pid: depth for depth, stat in enumerate(ancestors())}
     owner = "root" if under_run else "script"
     surrounding = scheduler.job_id()
@@ -164,10 +167,10 @@ def find_session(
         ours = surrounding and status["job"] == surrounding and status["scope"] == scheduler.scope()
         return bool(ours) or status[owner] in callers
 
-    found = [each for each in _sessions() if fits(each[1])]
-    return min(
-        found, key=lambda each: (each[1]["data"] != data, callers.get(each[1][owner], 0)), default=None
-    )
+    def distance(each: tuple[Session, Message]) -> tuple[bool, int]:
+        return each[1]["data"] != data, callers.get(each[1][owner], len(callers))
+
+    return min((each for each in _sessions() if fits(each[1])), key=distance, default=None)
 
 
 def live_server(folder: Path) -> Message | None:
