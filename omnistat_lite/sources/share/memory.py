@@ -83,7 +83,7 @@ class MemoryCount:
         )
         if size * _WALK_SECONDS_PER_BYTE < self._budget and not in_vfork:
             # One that ends meanwhile still counts, while the others have taken over its share.
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            with contextlib.suppress(OSError):
                 self._read_all(sharers)
             self._budget -= time.monotonic() - now
 
