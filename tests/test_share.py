@@ -133,14 +133,14 @@ def test_costly_looks_keep_to_their_share_of_a_core(monkeypatch, heirless_age, m
     assert 0.03 / follower._wait_for_next_check() == pytest.approx(0.9 * most_of_a_core, rel=0.1)
 
 
-@pytest.mark.parametrize(("state", "its_own"), [("R", 0.4), ("S", 0.05)])
-def test_a_process_gets_the_last_moments_that_it_could_have_used(state, its_own):
+@pytest.mark.parametrize(("state", "seen", "its_own"), [("R", 1.5, 0.4), ("S", 1.5, 0.05), ("R", 0.01, 0.05)])
+def test_a_process_gets_the_last_moments_that_it_could_have_used(state, seen, its_own):
     """It had a tenth of a core, and 0.4 s later its parent has been given 0.4 s more than was seen."""
     shell = Member(Stat(1, "sh", "S", 0, False, 0, 0, 0), Role.JOB)
-    child = Member(Stat(2, "solver", state, 1, False, 1.5, 0, 0), Role.JOB, recent_cores=0.1)
+    child = Member(Stat(2, "solver", state, 1, False, seen, 0, 0), Role.JOB, recent_cores=0.1)
     ledger = Ledger()
     ledger.post({1: shell, 2: child}, [], 0)
-    shell.update(shell.stat._replace(children_cpu_seconds=1.9))
+    shell.update(shell.stat._replace(children_cpu_seconds=seen + 0.4))
     assert ledger.post({1: shell}, [child], 0.4) == {child: pytest.approx(its_own)}
 
 

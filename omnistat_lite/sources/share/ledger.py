@@ -29,9 +29,12 @@ def _beyond(a: _Totals, b: _Totals) -> _Totals:
     return max(a[0] - b[0], 0), max(a[1] - b[1], 0), max(a[2] - b[2], 0)
 
 
-def _pace(member: Member) -> float:
-    """The cores that it may have kept busy since it was seen. One that wanted a core may have got one."""
-    return max(member.recent_cores, member.stat.state == "R")
+def _pace(member: Member, seconds: float) -> float:
+    """The cores that it may have kept busy since it was seen, `seconds` ago.
+
+    One that wanted a core may have got one, but not one so brief that it is likelier to have just ended.
+    """
+    return max(member.recent_cores, member.stat.state == "R" and member.stat.cpu_seconds > seconds)
 
 
 class Ledger:
@@ -61,9 +64,9 @@ class Ledger:
             growth, account.old_debt = _beyond(growth, debt), _beyond(debt, growth)
             account.own_cpu, account.inherited = member.stat.cpu_seconds, inherited
             # Siblings that were never seen are in the growth too, so none gets much more than its pace.
-            if pace := sum(map(_pace, wards.get(member, ()))):
+            if pace := sum(_pace(ward, seconds) for ward in wards.get(member, ())):
                 for ward in wards[member]:
-                    unseen_cpu[ward] = _pace(ward) * min(growth[0] / pace, 1.25 * seconds)
+                    unseen_cpu[ward] = _pace(ward, seconds) * min(growth[0] / pace, 1.25 * seconds)
 
             role = member.role
             if role in (Role.TOOL, Role.RUN):
