@@ -105,6 +105,15 @@ def test_a_task_that_is_seen_amid_its_exec_still_gets_its_step(under_flux):
     assert under_flux.look(TASK) == (Role.JOB, "fStep")
 
 
+def test_the_whole_jobs_id_is_no_step(under_flux):
+    shell = ("flux-shell", "/usr/libexec/flux/flux-shell 17", "FLUX_JOB_ID=fOuter")
+    under_flux.show(CHILD, BROKER, *shell)
+    under_flux.show(TASK, CHILD, *shell, forked=True)
+    assert under_flux.look(TASK) == (Role.JOB, None)
+    under_flux.show(TASK, CHILD, "solver", "./solver", "FLUX_JOB_ID=fStep")
+    assert under_flux.look(TASK) == (Role.JOB, "fStep")
+
+
 def test_a_child_is_found_when_the_pids_have_come_round(tmp_path):
     proc = Proc(tmp_path, Job("1", "ada", "local", {"n": Allocation()}), 4_000_009)
     proc.show(4_000_009, 1, "sh", "sh")

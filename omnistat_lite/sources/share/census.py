@@ -186,7 +186,7 @@ class Census:
         member.in_exec = not arguments
         member.our_python = bool(_OUR_PYTHON.match(arguments))
         if member.lineage is not Role.TOOL and self._is_broker(self.members.get(member.stat.parent)):
-            # Until its exec is done it has the broker's memory, and its environment with the whole job's id.
+            # Until its exec is done it has the broker's memory.
             is_flux = member.stat.forked or member.in_exec or _FLUX_PROGRAM.match(arguments)
             member.lineage = Role.DAEMON if is_flux else Role.JOB
         elif self._is_broker(member):
@@ -210,10 +210,14 @@ class Census:
             else []
         )
         found = re.match(rb"slurmstepd: \[\d+\.(\d+)", title[0]) if title else None
-        step = environ.get(job.step_variable) or (found[1] if found else b"")
-        # SLURM's numbers near 2**32 stand for the script and its like. Flux may write an f with a hook.
-        if step and not (len(step) == 10 and step.startswith(b"42949672")):
-            member.step = step.decode(errors="replace").replace("\u0192", "f")
+        text = environ.get(job.step_variable) or (found[1] if found else b"")
+        step = text.decode(errors="replace").replace("\u0192", "f")  # Flux may write an f with a hook
+        # A broker's services and shells carry the whole job's id, and so does a task until its exec.
+        if step == job.id and self._is_broker(self.members.get(self._context.root_pid or 0)):
+            return
+        # SLURM's numbers near 2**32 stand for the script and its like.
+        if step and not (len(step) == 10 and step.startswith("42949672")):
+            member.step = step
             name = environ.get("SLURM_JOB_NAME", b"").decode(errors="replace")
             member.step_name = name if name != job.name else None
             if parent and parent.role is Role.DAEMON:
