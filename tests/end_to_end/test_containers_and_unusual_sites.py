@@ -16,9 +16,10 @@ NODES = ["node1", "node2"]
 SRUN_PORTS = "61000-61999"  # above those that the kernel hands out
 CONTAINER = "unshare --user --map-current-user --pid --fork --mount --mount-proc"
 
-# Ends when the job's server has tried to scrape both nodes.
+# Ends when the job's server has tried to scrape both nodes. The first scrape may begin as much as a minute
+# after the start, and one that gets no answer may take another minute to fail.
 AWAIT_SCRAPES = """
-    for attempt in $(seq 60); do
+    while ((SECONDS < 130)); do
         omnistat-lite query 'max_over_time(up[5m])' --format json >up.json
         grep -q node1 up.json && grep -q node2 up.json && break
         sleep 1
