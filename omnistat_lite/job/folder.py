@@ -174,9 +174,9 @@ def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
         for each in _recordings(data, _folder_name(text).replace("_", "[_.]") + "*")
         if each.job.id == text
     ]
-    if not found:
+    if not found:  # the folder may have been renamed, or the job be known by another of its names
         everything = _recordings(data, "*", warn_of_damage=not wanted)
-        named = [each for each in everything if not wanted or wanted.intersection(each.job.aliases)]
+        named = [each for each in everything if not wanted or wanted & {each.job.id, *each.job.aliases}]
         found = [each for each in named if each.job.id == named[-1].job.id]
         found = found or [each for each in everything if each.folder.path.name in wanted]
     if not found:

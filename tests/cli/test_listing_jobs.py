@@ -84,6 +84,16 @@ def test_a_report_saves_the_figures_and_a_second_attempt_outdates_them(tool):
     assert "1 job not summed up yet" in done.stderr
 
 
+def test_a_renamed_folder_is_found_by_its_new_name_and_by_the_jobs_id(tool):
+    tool("run", "--no-report", "--interval", "0.1", "sleep", "0.3")
+    (made,) = find_recordings(tool.data, None)
+    made.folder.path.rename(tool.data / "first try")
+    (row,) = listed(tool)
+    assert row["id"] == made.job.id and row["max_memory_bytes"] > 0
+    for spelling in (made.job.id, "first try"):
+        assert tool.report("--job", spelling)["job"]["id"] == made.job.id
+
+
 def test_saved_figures_hold_only_for_what_they_cover(tmp_path):
     first, second = recording(tmp_path, "9"), recording(tmp_path, "9", start_ms=DAY_MS + 10**6, end_ms=None)
     assert not save_headline([first, second], summary_of(900, state="running"))
