@@ -105,7 +105,7 @@ def _saving(wanted: dict[str, int], summary: Summary) -> str:
     if any(after[what] > before[what] for what in wanted):
         waits = (f.wasted_gpu_hours or 0 for f in summary.findings if f.request and f.request[0] == "cores")
         gain = f", which can save up to {number(idle)} GPU-hours" if (idle := max(waits, default=0)) else ""
-        sentences.append(f"It asks for more where the job ran short{gain}.")
+        sentences.append(f"This asks for more of what the job was short of{gain}.")
     if summary.job.named:
         sentences.append("This fits this task alone. If the job runs others too, see jobs --by name.")
     return " ".join(sentences)

@@ -332,7 +332,7 @@ class GpuUsage:
     temperature_celsius: Stat | None = None
     clock_mhz: Stat | None = None
     energy_joules: float | None = None
-    energy_estimated: bool = False  # integrated from power, for want of a working counter
+    energy_estimated: bool = False  # integrated from power, as the GPU has no working energy counter
     # "shared": power and energy cover its sibling dies or slices. "elsewhere": a sibling has them.
     # "apu": they cover the CPU.
     power_scope: str | None = None

@@ -15,8 +15,10 @@ from omnistat_lite.store.fallback import journals_of, profiles_of
 
 
 @click.command()
-@click.option("--kernels", is_flag=True, help="Instead, each traced kernel's totals, under its full name.")
-@click.option("--stacks", is_flag=True, help="Instead, the stacks, folded for flame graph tools.")
+@click.option(
+    "--kernels", is_flag=True, help="Export each traced kernel's totals instead, under its full name."
+)
+@click.option("--stacks", is_flag=True, help="Export the stacks instead, folded for flame graph tools.")
 @options.data
 @options.job
 @options.attempt

@@ -30,7 +30,7 @@ MOST_WARNINGS = 3
 @click.command()
 @options.as_json
 @click.option(
-    "--by", type=click.Choice(["name"]), help="Sum up the jobs of each name, and size their request."
+    "--by", type=click.Choice(["name"]), help="Sum up the jobs of each name, and say what to request."
 )
 @click.option(
     "--wait",

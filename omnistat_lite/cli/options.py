@@ -68,7 +68,7 @@ stacks = click.option(
     "--stacks",
     metavar="auto|off|N",
     callback=_checked_by(values.stacks),
-    help="Sample where the code is. N a second is for a trial run. [default: auto]",
+    help="Sample where the code is. Give a rate per second for a closer look. [default: auto]",
 )
 warn_after = click.option(
     "--warn-after",
@@ -88,7 +88,7 @@ stop_on = click.option(
 scheduler = click.option(
     "--scheduler",
     type=click.Choice([kind.name for kind in rms.SCHEDULERS]),
-    help="Whose job this is. [default: detected]",
+    help="The scheduler that runs this job. [default: detected]",
 )
 strict = click.option(
     "--strict", is_flag=True, help="Fail if monitoring does. Otherwise that is only a warning."

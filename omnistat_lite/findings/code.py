@@ -1,4 +1,4 @@
-"""Evidence from a node's stacks: where its code was, and when its ranks did not get on."""
+"""Evidence from a node's stacks: where its code was, and when its ranks made no progress."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ class Text(NamedTuple):
 
 _OR = "Or ask for {request}."
 _SEE_OUTPUT = "The job's output should say why."
-_LOST = "{who} lost {percent:percent} of the time"
+_LOST = "{who} lost {percent:percent} of the time after start-up"
 _STOPPED = (
     "{who} stopped working after {after:seconds}, for {seconds:seconds} ({percent:percent} of the job)."
 )
@@ -53,7 +53,7 @@ TEXTS = {
     "SIGFPE": Text("That is an arithmetic error, such as a division by zero.", "Run it under a debugger."),
     "SIGABRT": Text("The program aborted itself, as after a failed assertion.", _SEE_OUTPUT),
     "SIGKILL": Text(
-        "That comes from outside, and most often from a kernel that is out of memory.",
+        "That comes from outside, and most often from Linux when a node is out of memory.",
         "Compare the peak memory below with what the node had free.",
     ),
     "other-signal": Text("", _SEE_OUTPUT),
@@ -137,8 +137,9 @@ TEXTS = {
     ),
     # MPI
     "deadlock": Text(
-        "The ranks stopped getting on after {after:seconds}, for {seconds:seconds} ({percent:percent} of the"
-        " job). They stayed inside MPI or asleep, and moved no data, as in a deadlock.",
+        "The ranks stopped making progress after {after:seconds}, for {seconds:seconds}"
+        " ({percent:percent} of the job). They stayed inside MPI or asleep, and moved no data,"
+        " as in a deadlock.",
         "Look for a receive without its send, or a collective that a rank skips. Start with the rank that is"
         " elsewhere, if there is one.",
     ),

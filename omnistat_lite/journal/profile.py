@@ -80,7 +80,7 @@ class Stack(NamedTuple):
     source: str
     frames: tuple[Frame, ...]  # outermost first
     state: str = ""  # only NATIVE ones have it
-    still: bool = False  # its process showed no sign of getting on
+    still: bool = False  # its process showed no sign of progress
 
     def as_other(self) -> Stack:
         return self._replace(frames=(OTHER,))

@@ -79,7 +79,7 @@ def _waste(group: dict[str, Any], tasks: Sequence[ListedJob]) -> list[str]:
     if amounts := [f"{number(amount)} {unit}" for unit, amount in hours.items() if amount]:
         lines.append(f"Wasted: {', '.join(amounts)}.")
     if unused := group["unused_memory_bytes"]:
-        lines.append(f"Each task left at least {show(unused, 'bytes')} of its memory unused.")
+        lines.append(f"Each task left at least {show(unused, 'bytes')} of its granted memory unused.")
     if rules := Counter(task.figures.finding_rule for task in tasks if task.figures.finding_rule):
         lines.append(f"Worst findings: {', '.join(f'{rule} ({n:,})' for rule, n in rules.most_common(3))}.")
     return [" ".join(lines)] * bool(lines)

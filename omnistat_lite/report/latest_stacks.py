@@ -43,7 +43,7 @@ def latest_stacks(nodes: Iterable[tuple[str, NodeStacks]], now_ms: float, most: 
             *(f"    {f}" for f in key[1]),
         ]
     if most and len(groups) > most:
-        lines.append(f"There are {len(groups) - most:,} more. 'omnistat-lite export --stacks' has all.")
+        lines.append(f"There are {len(groups) - most:,} more. 'omnistat-lite export --stacks' has them all.")
     return "".join(f"{printable(line)}\n" for line in lines)
 
 

@@ -75,7 +75,10 @@ def tabulate(
     ranked = sorted([i for i in items if rank(i) is not None] or items, key=lambda item: rank(item) or 0)
     each = max(3, longest // 4)
     extremes = ranked[:each] + ranked[each:][-each:]
-    line = f"Spread over {len(items):,} {noun}s, then the first column's extremes; --json has all."
+    line = (
+        f"The first rows sum up all {len(items):,} {noun}s. The others are the lowest and highest"
+        " by the first column. --json lists every one."
+    )
     return Section(title, Table(headings, _spread(items, name, columns) + [row(i) for i in extremes]), [line])
 
 

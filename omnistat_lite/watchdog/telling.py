@@ -26,7 +26,7 @@ def event_text(event: Event, now_ms: int, wait_seconds: float, stacks: str, stac
         "began": [f"{found.severity}, {found.rule}: {found.message}", f"-> {found.advice}"],
         "ended": [f"the {found.rule} that began about {lasted} ago has ended."],
         "stopping": [
-            f"as --stop-on asks, the job will be ended in {show(wait_seconds, 'seconds')}, unless it gets on."
+            f"as --stop-on asks, the job will be ended in {show(wait_seconds, 'seconds')}, unless it resumes."
             f" Every process's stack is in {stacks_file}"
         ],
         "stopped": [f"as --stop-on asks, the job is being ended. It has been stalled for {lasted}."],

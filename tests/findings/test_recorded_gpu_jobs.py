@@ -41,7 +41,7 @@ def test_the_healthy_one_rides_its_power_cap_and_is_not_called_slowed():
     assert summary.gpus[0].throttled_seconds_by_reason["power"] > 20
     text = text_of(summary)
     assert "this job looks healthy" in text
-    assert "requests need 5 minutes" in text
+    assert "the job ran for under 5 minutes" in text
     assert "Slowed" not in text
 
 

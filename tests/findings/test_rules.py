@@ -105,7 +105,7 @@ def test_every_rule_has_one_check_and_a_skip_has_its_reason():
     assert len(checks) == len(summary["checks"]) == len(RULES)
     assert checks["low-gpu-use"] == ("found", None)
     assert checks["stall"] == ("passed", None)
-    assert checks["time-request"] == ("skipped", "requests need 5 minutes")
+    assert checks["time-request"] == ("skipped", "the job ran for under 5 minutes")
     assert all(reason for result, reason in checks.values() if result == "skipped")
 
 

@@ -19,11 +19,11 @@ _FP32_BOUND_PERCENT = 35  # few kernels but matrix products keep those units so 
 def _measured(gpus: list[GpuEvidence], least_share: float) -> list[GpuEvidence]:
     """Those whose units were read while they were busy, for this share of their time."""
     if not any(gpu.usage.activity_percent for gpu in gpus):
-        raise NotChecked("only NVIDIA's GPUs from Hopper on tell of it")
+        raise NotChecked("only NVIDIA GPUs since the H100 report it")
     if not any(gpu.kernels.seconds >= least_share * gpu.seconds for gpu in gpus):
         raise NotApplicable("the GPUs were seldom busy")
     if not (found := [gpu for gpu in gpus if gpu.kernels.measured_seconds >= least_share * gpu.seconds]):
-        raise NotChecked("the GPUs told of it for too little of the time")
+        raise NotChecked("the GPUs reported it for too little of the time")
     return found
 
 

@@ -27,7 +27,7 @@ def transfer_bound(seen: Evidence) -> Found | None:
     timed = {g: loss_of(g, t.copying / t.seconds) for g, t in traces_of(gpus).items() if t.top_copy}
     timed = {gpu: loss for gpu, loss in timed.items() if gpu.traced and gpu.traced.seconds >= gpu.seconds / 2}
     if not (copying := {gpu: gpu.copying for gpu in gpus if gpu.copy_rate >= 0} | timed):
-        raise NotChecked("the GPUs do not tell their PCIe traffic")
+        raise NotChecked("the GPUs do not report their PCIe traffic")
     least = seen.limits.starved_percent
     losses = {gpu: loss for gpu, loss in copying.items() if 100 * loss.seconds >= least * gpu.seconds > 0}
     if not losses:

@@ -16,7 +16,7 @@ _VERY_SLOW_CLOCK = 0.6  # of its own highest
 def throttled(seen: Evidence) -> Found | None:
     gpus = [gpu for gpu in seen.our_gpus() if gpu.usage.throttled_seconds is not None]
     if not gpus:
-        raise NotChecked("the GPUs do not tell of it")
+        raise NotChecked("the GPUs do not report it")
     if not (gpus := [gpu for gpu in gpus if gpu.usage.seconds >= seen.needed_seconds]):
         raise NotChecked(TOO_FEW_SAMPLES)
     clocks = sorted(gpu.kernels.clock_mhz for gpu in gpus if gpu.kernels.clock_mhz > 0) or [math.nan]
@@ -61,7 +61,7 @@ def ecc_errors(seen: Evidence) -> Found | None:
         gpu for gpu in seen.our_gpus() if (gpu.usage.ecc_corrected, gpu.usage.ecc_uncorrected) != (None, None)
     ]
     if not gpus:
-        raise NotChecked("the GPUs do not tell of it")
+        raise NotChecked("the GPUs do not report it")
     counts = {gpu: (gpu.usage.ecc_uncorrected or 0, gpu.usage.ecc_corrected or 0) for gpu in gpus}
     hit = [
         gpu

@@ -143,7 +143,7 @@ def gpu_memory_growth(seen: Evidence) -> Found | None:
 
     gpus = [gpu for gpu in seen.steady_gpus(unexplained=False) if gpu.usage.memory_bytes]
     if not gpus:
-        raise NotChecked("the GPUs do not tell of it")
+        raise NotChecked("the GPUs do not report it")
     growing = {
         gpu: growth
         for gpu in gpus

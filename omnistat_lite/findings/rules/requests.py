@@ -25,9 +25,9 @@ def _need_a_full_run(seen: Evidence, asked: bool) -> None:
     if not seen.whole:
         raise NotApplicable("this report covers a part of the job")
     if job.ending != "completed":
-        raise NotChecked("requests need a job that completed")
+        raise NotChecked("the job did not complete")
     if job.run_seconds < 60 * minutes:
-        raise NotChecked(f"requests need {minutes:g} minutes")
+        raise NotChecked(f"the job ran for under {minutes:g} minutes")
 
 
 def memory_request(seen: Evidence) -> Found | None:

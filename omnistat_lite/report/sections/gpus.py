@@ -12,7 +12,7 @@ from omnistat_lite.report.tables import Column, Section, tabulate
 
 ENERGY_PARTS = {"gpu": "GPUs", "cpu": "processors", "memory": "main memory", "node": "whole nodes"}
 POWER_SCOPES = {
-    "shared": "Dies or slices of one device share one power reading, which stands with the first of them.",
+    "shared": "Dies or slices of one device share one power reading, which is shown with the first of them.",
     "apu": "These GPUs share a chip with the CPU: their power covers both, and their memory is the host's.",
 }
 
@@ -47,7 +47,9 @@ def by_gpu(summary: Summary) -> Section | None:
     ]
     section.lines.insert(0, "; ".join(kinds) + ".")
     if any(map(estimated, summary.gpus)):
-        section.lines.append("~ marks energy estimated from power readings, for want of a working counter.")
+        section.lines.append(
+            "~ marks energy estimated from power readings, as the GPU has no working energy counter."
+        )
     scopes = {g.power_scope for g in summary.gpus}
     section.lines += [line for scope, line in POWER_SCOPES.items() if scope in scopes]
     if idle := [g.name for g in summary.gpus if peak(g.utilization_percent) == 0]:
@@ -133,5 +135,5 @@ def energy(summary: Summary) -> Section | None:
             f"At the site's price that costs {number(totals.cost)} {totals.currency or ''}".rstrip() + "."
         )
     if parts:
-        lines.append(f"Known only by node, other jobs included: {', '.join(parts)}.")
+        lines.append(f"Measured for whole nodes, including other jobs: {', '.join(parts)}.")
     return Section("Energy", lines=lines)

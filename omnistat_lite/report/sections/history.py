@@ -53,7 +53,7 @@ def steps(summary: Summary) -> Section | None:
         for step in longest
     ]
     lines = (
-        [f"The longest of {len(summary.steps):,}; --json has all."]
+        [f"These are the longest of {len(summary.steps):,}. --json lists every one."]
         if len(longest) < len(summary.steps)
         else []
     )

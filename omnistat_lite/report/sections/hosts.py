@@ -81,7 +81,7 @@ def processes(summary: Summary) -> Section | None:
             "These worked during this part of the job. Their figures are for their whole lives."
         )
     if len(heaviest) > MOST_PROCESSES:
-        section.lines.append(f"report --json lists {len(heaviest):,}.")
+        section.lines.append(f"--json lists {len(heaviest):,} processes.")
     listed = share(known_sum(p.cpu_seconds for p in heaviest), summary.totals.cpu_seconds)
     if listed is not None and listed < 0.9 and (summary.totals.cpu_seconds or 0) >= 1:
         section.lines.append(

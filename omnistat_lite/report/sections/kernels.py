@@ -82,7 +82,7 @@ def top_kernels(summary: Summary) -> Section | None:
     if any(each.at_least for each in shown):
         lines.append('>= is "at least": more of this kernel may be under "other", or have been left out.')
     if len(rest) > 1 or names != whole:
-        lines.append("--json has the longer list and names.")
+        lines.append("--json has more kernels, and their full names.")
     return Section("Kernels that took the most time", Table(headings, list(map(row, names, shown))), lines)
 
 
@@ -137,7 +137,9 @@ def achieved(summary: Summary) -> Section | None:
     title = "Work counted by the GPUs"
     lines = [f"Counted: {some(summary.counters)}. query gives each as omnistat_hardware_counter."]
     if not summary.counter_rates:
-        return Section(title, lines=[*lines, "They are no complete set for FLOP/s or memory bandwidth."])
+        return Section(
+            title, lines=[*lines, "These counters are not enough to give FLOP/s or memory bandwidth."]
+        )
     headings = [("", "Work"), ("Rate", "per GPU"), ("", "Total"), ("Kernel", "time"), ("", "GPUs")]
     rows = [
         Row(

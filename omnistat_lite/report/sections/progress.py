@@ -29,11 +29,9 @@ def phases(summary: Summary) -> Section | None:
     shown = _longest(totals)
     section = tabulate("Phases", "phase", shown, lambda p: p.name, columns, longest=MOST_ROWS)
     if len(shown) < len(totals):
-        section.lines.append(f"The longest of {len(totals):,}; --json has all.")
+        section.lines.append(f"These are the longest of {len(totals):,}. --json lists every one.")
     if any(each.seconds < 2 * each.count * summary.job.interval_seconds for each in shown):
-        section.lines.append(
-            "A phase has its figures from its own samples alone, so one of under two intervals may lack some."
-        )
+        section.lines.append("A phase that is shorter than two sampling intervals may lack some figures.")
     return section
 
 
@@ -80,5 +78,7 @@ def merits(summary: Summary) -> Section | None:
         if each.not_finite
     ]
     if len(shown) < len(summary.figures_of_merit):
-        section.lines.append(f"The first of {len(summary.figures_of_merit):,}; --json has all.")
+        section.lines.append(
+            f"These are the first of {len(summary.figures_of_merit):,}. --json lists every one."
+        )
     return section

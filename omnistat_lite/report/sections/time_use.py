@@ -31,7 +31,7 @@ def split(summary: Summary) -> Section | None:
         cells = [*(show(percents[i], "percent") for i in shown), show(each.samples, "count")]
         parts = {i: (percents[i] or 0) / 100 for i in shown}
         rows.append(Row(["Whole job" if each.phase is None else each.phase, *cells], parts=parts))
-    table = Table([("", ""), *(HEADINGS[i] for i in shown), ("", "Samples")], rows)
+    table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
     lines = ["These are shares of the processes' time, by their main threads. Launchers are left out."]
     if per_cycle := splits[0].instructions_per_cycle:
         lines.append(f"The cores carried out {number(per_cycle)} instructions a cycle.")
@@ -48,12 +48,12 @@ def _lines(title: str, spots: list[Hotspot], column: Column[Hotspot]) -> Section
     shown = [spot for spot in ranked[:MOST_LINES] if (column.value(spot) or 0) >= 1 and spot.samples]
     if not shown:
         return None
-    columns = [column, Column(("", "Samples"), "count", lambda spot: spot.samples)]
+    columns = [column, Column(("Stacks", "sampled"), "count", lambda spot: spot.samples)]
     noun = "line, and what it called" if any(spot.calls for spot in shown) else "place"
     section = tabulate(title, noun, shown, _name, columns, bar=lambda spot: (column.value(spot) or 0) / 100)
     if (samples := sum(spot.samples for spot in spots)) < FEW_SAMPLES:
         section.lines.append(
-            f"With only {counted(samples, 'sample')}, these are rough. --stacks 20 gives more."
+            f"With only {counted(samples, 'stack')}, these are rough. --stacks 20 gives more."
         )
     return section
 
@@ -89,7 +89,7 @@ def ranks(summary: Summary) -> Section | None:
         return None
     columns: list[Column[RankUsage]] = [
         Column(("Time", "in MPI"), "percent", lambda rank: rank.mpi_percent),
-        Column(("", "Samples"), "count", lambda rank: rank.samples),
+        Column(("Stacks", "sampled"), "count", lambda rank: rank.samples),
     ]
     return tabulate(
         "MPI ranks",
