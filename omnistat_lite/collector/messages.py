@@ -58,6 +58,7 @@ class Stopped(NamedTuple):
 
     unsent: str | None  # why it could not send all to the external server
     oom_kills: int | None
+    failure: str | None = None  # the error that ended it, if it was not told to stop
 
 
 Message = Union[Ready, Alive, Signalled, Resumed, Yielded, BlockPiece, Logged, Stopped]

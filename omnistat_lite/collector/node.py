@@ -96,10 +96,14 @@ class _NodeCollector:
             collector.inbox.take_kernels = lambda batch: self._kernel_recorder().take_batch(batch)
         collector.sampler.watch(self._signals, self._take_signals)
         collector.sampler.watch(0, self._take_input)
+        failure = None
         try:
             collector.run(self._begin, self._after_round)
+        except Exception as error:
+            failure = describe(error)
+            raise
         finally:
-            self._finish()
+            self._finish(failure)
 
     def _begin(self) -> None:
         service, unpinned = self._service, self._unpinned and f"{self._unpinned} on {self._node}"
@@ -247,7 +251,7 @@ class _NodeCollector:
                 if (service := self._service) and self._plan.scraped:
                     service.backlog.add(block)
 
-    def _finish(self) -> None:
+    def _finish(self, failure: str | None) -> None:
         collector, unsent = self._collector, None
         if self._profiler:
             self._profiler.stop()
@@ -261,7 +265,8 @@ class _NodeCollector:
             unsent = self._sender.close() if self._sender else self._shortage
         with contextlib.suppress(OSError):
             within(1, collector.close)
-        self._uplink.send(messages.Stopped(unsent, collector.usage.oom_kills if collector.usage else None))
+        oom_kills = collector.usage.oom_kills if collector.usage else None
+        self._uplink.send(messages.Stopped(unsent, oom_kills, failure))
         if self._beside_supervisor and not is_alive(*self._plan.supervisor):
             from omnistat_lite.store.scratch import sweep
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from array import array
 from collections import Counter
 from collections.abc import Callable
 
@@ -44,10 +45,14 @@ class Recorder:
         self._reason_counts: Counter[str] = Counter()
 
     def record(self, source: Source, time_ms: int, row: Row) -> None:
+        """Raises if the row does not fit the source's series, before it can spoil the others' block."""
         series = source.series
+        if row and len(row) != len(series):
+            raise ValueError(f"a read gave {len(row)} values for {len(series)} series")
         if None in row:
             series = tuple([name for name, value in zip(series, row) if value is not None])
             row = [value for value in row if value is not None]
+        array("d", row)  # type: ignore[type-var]  # raises unless each is a number
         with self._lock:
             if table := self._tables.get(series):  # as it is for all but a block's first row
                 table.times.append(time_ms)
@@ -69,6 +74,7 @@ class Recorder:
             self.rows.update(rows)
 
     def event(self, series: str, time_ms: int, value: float = 1) -> None:
+        array("d", (value,))  # raises unless it is a number
         with self._lock:
             time_ms = self._event_ms[series] = max(time_ms, self._event_ms.pop(series, 0) + 1)
             if len(self._event_ms) > MAX_REMEMBERED_EVENTS:
@@ -130,6 +136,8 @@ class Recorder:
     def _append(self, series: tuple[str, ...], times: list[int], values: Row) -> bool:
         """False if the series are too many or too long."""
         if not (table := self._tables.get(series)):
+            if not all(isinstance(name, str) for name in series):
+                raise TypeError("a series must be text, as a metric's series() returns it")
             size = len(names_as_json(series))
             if len(series) > MAX_SERIES_PER_SOURCE or size > _MAX_NAMES_BYTES:
                 return False

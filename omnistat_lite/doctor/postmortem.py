@@ -25,7 +25,8 @@ from omnistat_lite.store import archive
 
 _MAX_LOG_BYTES = 8 << 20
 _MAX_LINES = 20  # of one kind
-_TROUBLE = re.compile(r"\s(?:WARNING|ERROR|CRITICAL|warn|error|fatal|panic)\s+(.*)")
+# An indented line is a traceback's frame. Those would crowd out the error that follows them.
+_TROUBLE = re.compile(r"(?m)^(?:\S+[ \t]){1,2}(?:WARNING|ERROR|CRITICAL|warn|error|fatal|panic)[ \t](\S.*)")
 
 
 @dataclass

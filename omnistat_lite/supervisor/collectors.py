@@ -206,7 +206,7 @@ class Collectors:
                 self.signals.add(message.number)
         elif isinstance(message, messages.Stopped):
             self.stopped[node] = message
-            self._lost(run, node, "it was told to stop")
+            self._lost(run, node, message.failure or "it was told to stop")
 
     def _on_end(self, run: _Run) -> None:
         self._runs.remove(run)

@@ -6,6 +6,7 @@ import tracemalloc
 
 import pytest
 from support.gpus import Fault, Gpu, simulate_amd
+from support.package_copy import use_a_copy
 from support.record import journal_samples, tick_times
 from support.trees import named
 from support.waiting import wait_for
@@ -93,6 +94,49 @@ def test_a_gpu_that_blocks_for_long_is_read_again_when_it_answers(tool):
     switch.unlink()
     await_ticks(tool, 0, stuck, 2)
     assert "amd:1" not in finish(tool, job)
+
+
+FAULTY_SOURCES = """
+from omnistat_lite.sources.base import Source
+
+def faulty(name, series, read):
+    source = Source()
+    source.name, source.series = name, series
+    return name, lambda context: setattr(source, "read", lambda: read(context)) or [source]
+
+SOURCES = [
+    *SOURCES,
+    faulty("short", ("faulty_a", "faulty_b"), lambda context: [1]),
+    faulty("long", ("faulty_c", "faulty_d"), lambda context: [None, 1, 2]),
+    faulty("text", ("faulty_e",), lambda context: ["1"]),
+    faulty("metric", (metrics.HOST_LOAD,), lambda context: [1]),
+    faulty("event", (), lambda context: context.event("faulty_f", context.clock.now_ms(), "1")),
+]
+"""
+
+
+def test_a_source_whose_rows_do_not_fit_its_series_is_named_and_costs_only_itself(tool):
+    with (use_a_copy(tool) / "omnistat_lite/collector/core.py").open("a") as module:
+        module.write(FAULTY_SOURCES)
+    tool("run", "--no-report", "--interval", "0.25", "sleep", "1")
+    reasons = {each["source"]: each["reason"] for each in tool.report()["unavailable"]}
+    assert "1 values for 2 series" in reasons["short"]
+    assert "3 values for 2 series" in reasons["long"]
+    assert "not str" in reasons["text"] and "not str" in reasons["event"]
+    assert "series()" in reasons["metric"]
+    assert not times_of(tool, "faulty")
+    ticks = set(tick_times(tool.job_folder))
+    assert len(ticks) >= 3 and times_of(tool, "omnistat_host_mem_total_bytes") == ticks
+
+
+def test_a_collector_that_crashes_is_reported_with_its_error(tool):
+    with (use_a_copy(tool) / "omnistat_lite/collector/service.py").open("a") as module:
+        module.write("Service.start = lambda *_: 1 / 0")
+    done = tool("run", "--no-report", "sleep", "0.5")
+    assert "did not start: ZeroDivisionError" in done.stderr
+    logged = [line for line in tool("doctor", "--job").stdout.splitlines() if line.split()[1] == "log"]
+    assert any(line.split()[2] == "ZeroDivisionError:" for line in logged)
+    assert not any('File "' in line for line in logged)
 
 
 def test_no_room_for_the_vendors_process_is_a_reason_and_not_an_end(monkeypatch):

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 
 import click
 import pytest
@@ -22,6 +21,7 @@ from support.exporter import exporting
 from support.folders import open_folder
 from support.gpus import Gpu, constant, simulate_amd
 from support.manual import BLOCKS, PAGES, block
+from support.package_copy import use_a_copy
 from support.tool import CHECKOUT, Tool
 
 from omnistat_lite import cli
@@ -334,15 +334,7 @@ def test_the_readmes_installation(newcomer, tool):
 
 @full
 def test_the_three_recipes_in_a_copy_of_the_package(tool):
-    venv = tool.folder / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    (packages,) = venv.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    shutil.copytree(CHECKOUT / "omnistat_lite", packages / "omnistat_lite")
-    for program in (*CHECKOUT.glob("scripts/omnistat-lite*"), tool.program.with_name("victoria-metrics")):
-        shutil.copy(program, venv / "bin")
-    tool.program = venv / "bin/omnistat-lite"
-
+    packages = use_a_copy(tool)
     for words in ("class Pressure", "class Spool", "def hot_gpu"):
         text = block("architecture", words)
         (packages / text.split()[1]).write_text(text)
