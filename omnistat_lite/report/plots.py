@@ -62,4 +62,6 @@ def without_flat_plots(timeline: Timeline) -> tuple[Timeline, str]:
             flat.append(f"{panel.title.partition(', pipes')[0]} {level}{remark}")
         else:
             kept.append(panel)
-    return replace(timeline, panels=kept), f"Flat, and so not plotted: {'; '.join(flat)}." * bool(flat)
+    return replace(timeline, panels=kept), f"These are flat, and so not plotted: {'; '.join(flat)}." * bool(
+        flat
+    )

@@ -60,7 +60,7 @@ RULES = [
     Rule("low-cpu-use", "CPU use", cpu_use.low_cpu_use, "steady"),
     Rule("memory-growth", "memory growth", memory.memory_growth),
     Rule("gpu-memory-growth", "GPU memory", memory.gpu_memory_growth),
-    Rule("memory-limit", "the memory limit", memory.memory_limit),
+    Rule("memory-limit", "running out of memory", memory.memory_limit),
     Rule("memory-request", "requests", requests.memory_request),
     Rule("time-request", "requests", requests.time_request),
     Rule("cpu-request", "requests", requests.cpu_request),
