@@ -97,6 +97,8 @@ class Sampler:
 
     def read_out_of_turn(self, sources: list[Source], time_ms: int, ends_batch: bool = True) -> None:
         """A source that is read seldom is then spared its next turn, if that is near."""
+        if self._stopping:  # the last sample reads every source, and nothing may come after it
+            return
         self.last_ms = max(time_ms, self.last_ms + 1)
         self.batch_ms = self.last_ms if ends_batch else self.batch_ms
         self._queue(sources, self.last_ms, spared=0.5)
