@@ -62,6 +62,5 @@ def without_flat_plots(timeline: Timeline) -> tuple[Timeline, str]:
             flat.append(f"{panel.title.partition(', pipes')[0]} {level}{remark}")
         else:
             kept.append(panel)
-    return replace(timeline, panels=kept), f"These are flat, and so not plotted: {'; '.join(flat)}." * bool(
-        flat
-    )
+    left_out = f"These are flat, and so not plotted: {'; '.join(flat)}." if flat else ""
+    return replace(timeline, panels=kept), left_out

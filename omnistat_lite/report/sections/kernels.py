@@ -82,7 +82,7 @@ def top_kernels(summary: Summary) -> Section | None:
     if any(each.at_least for each in shown):
         lines.append('>= is "at least": more of this kernel may be under "other", or have been left out.')
     if len(rest) > 1 or names != whole:
-        lines.append("--json has more kernels, and their full names.")
+        lines.append("--json has room for more kernels, and for their full names.")
     return Section("Kernels that took the most time", Table(headings, list(map(row, names, shown))), lines)
 
 
