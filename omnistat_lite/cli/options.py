@@ -119,6 +119,7 @@ def settings_or_defaults(
         stacks=values.stacks(flags.get("stacks") or "auto", {}),
         warn_after=values.wait(flags.get("warn_after") or f"{Settings.warn_after}s", {}),
         on_finding=values.command(hook, os.environ) if (hook := flags.get("on_finding")) else None,
+        warn_after_unreadable=not flags.get("warn_after"),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from omnistat_lite import errors
@@ -13,7 +13,7 @@ from omnistat_lite.config import values
 from omnistat_lite.config.foreign import is_foreign
 from omnistat_lite.config.ini import Entry, excerpt, read_entries
 from omnistat_lite.config.places import site_defaults
-from omnistat_lite.config.settings import COLLECTORS, PROFILES, Settings
+from omnistat_lite.config.settings import COLLECTORS, KEYS, PROFILES, Settings
 from omnistat_lite.errors import UsageError
 from omnistat_lite.text import from_windows
 
@@ -27,8 +27,7 @@ _VARIABLES = {
     key: f"OMNISTAT_{key.upper()}"
     for key in ("victoria_datadir", "exporter_corebinding", "victoria_corebinding")
 }
-_FIELDS = {field.name: field for field in fields(Settings)}
-_SECTIONS = {name: field.metadata["section"] for name, field in _FIELDS.items()}
+_SECTIONS = {name: field.metadata["section"] for name, field in KEYS.items()}
 _SECTIONS["enable_rocm_smi"] = COLLECTORS
 
 
@@ -66,7 +65,7 @@ def load_settings(
         given.setdefault("working_dir", ("the script's working folder", "."))
 
     chosen = {
-        key: _parse(origin, _FIELDS[key].metadata["parse"], text, environ)
+        key: _parse(origin, KEYS[key].metadata["parse"], text, environ)
         for key, (origin, text) in given.items()
     }
     if chosen.get("job_detection_mode") == "squeue":
@@ -166,7 +165,7 @@ def _expanded(entry: Entry, environ: Mapping[str, str], warn: Warn) -> str:
         warn(f"{entry.where} is not UTF-8; reading it as {excerpt(text)}. Save the file as UTF-8")
     if shell_style := re.search(r"\$\{?([A-Za-z_]\w*)", text):
         warn(f"{entry.where}: ${shell_style[1]} stays as it is; for the variable, write %({shell_style[1]})s")
-    if entry.key in _FIELDS and _FIELDS[entry.key].metadata["parse"] in _NAMING_FILES:
+    if entry.key in KEYS and KEYS[entry.key].metadata["parse"] in _NAMING_FILES:
         text = os.fsdecode(text.encode())  # so that one file names one folder under every locale
     return re.sub(r"%\((\w+)\)s", variable, text)
 

@@ -6,13 +6,13 @@ scripts/list-settings makes docs/settings.md and the sample configuration from t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TypeVar
 
 from omnistat_lite.config import values
 from omnistat_lite.config.values import MAX_INTERVAL, MIN_INTERVAL
 
-__all__ = ["MAX_INTERVAL", "MIN_INTERVAL", "Settings", "Thresholds"]
+__all__ = ["KEYS", "MAX_INTERVAL", "MIN_INTERVAL", "Settings", "Thresholds"]
 
 T = TypeVar("T")
 
@@ -188,3 +188,9 @@ class Settings(Thresholds):
     """One line: `user:password`, or a bearer token. `OMNISTAT_EXTERNAL_CREDENTIALS` beats it."""
     external_proxy: str | None = _key(USERMODE, values.address, None)
     """An HTTP proxy to the server that needs no login. `http_proxy` and its kin are ignored."""
+    warn_after_unreadable: bool = False
+    """The user may have set `warn_after` in a line that could not be read, so no job may be stopped."""
+
+
+KEYS = {each.name: each for each in fields(Settings) if each.metadata}
+"""The fields that users can set."""

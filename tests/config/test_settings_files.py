@@ -1,7 +1,6 @@
 """Settings files as people type and save them, and which value wins."""
 
 import contextlib
-import dataclasses
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from support.tool import CHECKOUT
 
 from omnistat_lite.config.ini import read_entries
 from omnistat_lite.config.load import load_settings
-from omnistat_lite.config.settings import Settings
+from omnistat_lite.config.settings import KEYS, Settings
 from omnistat_lite.errors import UsageError
 
 DEFAULT_FILE = CHECKOUT / "config" / "omnistat-lite.config"
@@ -68,7 +67,7 @@ def each_key(change):
 
 def test_the_default_file_lists_every_setting_with_its_default(tmp_path):
     listed = [entry.key for entry in read_entries(str(DEFAULT_FILE))]
-    assert sorted(listed) == sorted(field.name for field in dataclasses.fields(Settings))
+    assert sorted(listed) == sorted(KEYS)
     defaults = Settings(victoria_datadir=str(tmp_path / "omnistat-data"))
     assert load(DEFAULT_FILE.read_text()) == load_settings(None, {}) == defaults
     empty = [entry.key for entry in read_entries(str(DEFAULT_FILE)) if not entry.value()]

@@ -18,7 +18,7 @@ from omnistat_lite import cli, metrics
 from omnistat_lite.analysis.summary import UNPUBLISHED, Summary
 from omnistat_lite.api import OpenJob
 from omnistat_lite.config.load import load_settings
-from omnistat_lite.config.settings import Settings
+from omnistat_lite.config.settings import KEYS
 from omnistat_lite.exporter import amd_names
 
 PINNED = [line.split(" ", 1) for line in (CHECKOUT / "tests/surface.txt").read_text().splitlines()]
@@ -44,7 +44,7 @@ def commands(tool):
 
 
 def settings(tool):
-    return (f"[{each.metadata['section']}] {each.name}" for each in dataclasses.fields(Settings))
+    return (f"[{each.metadata['section']}] {each.name}" for each in KEYS.values())
 
 
 def metric_names(tool):
