@@ -1,17 +1,14 @@
-"""Text from files that any editor may have saved."""
+"""Finds the bytes in a user's file that are not UTF-8."""
 
 from __future__ import annotations
 
-import json
-
-_WINDOWS_LETTERS = dict(enumerate(bytes(range(128, 256)).decode("cp1252", "replace"), 0xDC80))
+import re
 
 
-def decode(data: bytes) -> str:
-    """From UTF-8, -16 or -32. Bytes that are not UTF-8 stay as surrogates. Raises UnicodeDecodeError."""
-    return data.decode(json.detect_encoding(data), "surrogateescape")
+def is_undecoded(text: str) -> bool:
+    """Whether text that was decoded with `surrogateescape` holds bytes that are no text."""
+    return bool(re.search("[\0\udc80-\udcff]", text))
 
 
-def from_windows(text: str) -> str:
-    """With its surrogates read as the letters that older Windows editors mean by those bytes."""
-    return text.translate(_WINDOWS_LETTERS)
+def line_of(error: UnicodeDecodeError) -> int:
+    return error.object.count(b"\n", 0, error.start) + 1

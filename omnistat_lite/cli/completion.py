@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from omnistat_lite.config.load import load_settings
+from omnistat_lite.config.mistakes import Tolerance
 from omnistat_lite.errors import OmnistatError
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ def job_ids(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]
         for text in map(ctx.params.get, ("config", "data"))
     )
     try:
-        settings = load_settings(config, os.environ, data=data, warn=lambda warning: None)
+        settings = load_settings(
+            config, os.environ, data=data, warn=lambda warning: None, tolerance=Tolerance.IF_DATA_FOLDER_KNOWN
+        )
         found = list_folders(Path(settings.victoria_datadir), f"{glob.escape(typed)}*")
     except (OmnistatError, OSError, ValueError, NotImplementedError):  # the last is glob's, for "/"
         return []

@@ -12,9 +12,10 @@ import click
 from omnistat_lite import rms
 from omnistat_lite.cli import completion
 from omnistat_lite.config import values
-from omnistat_lite.config.load import OLD_DATA_VARIABLE, load_settings
+from omnistat_lite.config.load import load_settings
+from omnistat_lite.config.mistakes import Tolerance
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.errors import OmnistatError, UsageError, describe, warn
+from omnistat_lite.errors import OmnistatError, describe, warn
 
 Command = Callable[..., None]
 
@@ -98,28 +99,40 @@ strict = click.option(
 def settings(
     config: str | None, data: str | None, interval: str | None = None, **flags: str | None
 ) -> Settings:
-    # So that a job hears once of the settings that have no effect, and not from each of its commands.
+    """The settings of a command that may refuse to go on.
+
+    `collector` refuses any mistake, since the line that it lost may be the one that keeps others out.
+    """
     context = click.get_current_context(silent=True)
-    begins = not context or context.command.name in ("run", "start", "collector", "doctor")
-    return load_settings(config, os.environ, data=data, interval=interval, flags=flags, name_foreign=begins)
+    exact = not context or context.command.name in ("collector", "doctor") or context.params.get("strict")
+    return _load(config, data, interval, flags, Tolerance.NONE if exact else Tolerance.IF_DATA_FOLDER_KNOWN)
 
 
 def settings_or_defaults(
     config: str | None, data: str | None, interval: str | None = None, **flags: str | None
 ) -> Settings:
-    """For the commands in a job script: a slip in a file must cost neither the job nor its report."""
-    try:
-        return settings(config, data, interval, **flags)
-    except UsageError as error:
-        warn(f"{error}. Going on with the default settings")
-    data = data or os.environ.get("OMNISTAT_VICTORIA_DATADIR") or os.environ.get(OLD_DATA_VARIABLE)
-    return Settings(
-        victoria_datadir=values.path(data or Settings.victoria_datadir, os.environ),
-        interval=values.interval(interval or "auto", {}),
-        stacks=values.stacks(flags.get("stacks") or "auto", {}),
-        warn_after=values.wait(flags.get("warn_after") or f"{Settings.warn_after}s", {}),
-        on_finding=values.command(hook, os.environ) if (hook := flags.get("on_finding")) else None,
-        warn_after_unreadable=not flags.get("warn_after"),
+    """The settings of a command in a job script, where a slip must cost neither the job nor its report."""
+    return _load(config, data, interval, flags, Tolerance.ALL)
+
+
+def _load(
+    config: str | None,
+    data: str | None,
+    interval: str | None,
+    flags: Mapping[str, str | None],
+    tolerance: Tolerance,
+) -> Settings:
+    # So that a job hears once of the settings that have no effect, and not from each of its commands.
+    context = click.get_current_context(silent=True)
+    begins = not context or context.command.name in ("run", "start", "collector", "doctor")
+    return load_settings(
+        config,
+        os.environ,
+        data=data,
+        interval=interval,
+        flags=flags,
+        name_foreign=begins,
+        tolerance=tolerance,
     )
 
 

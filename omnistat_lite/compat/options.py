@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from omnistat_lite.compat import in_their_words
-from omnistat_lite.config import values
-from omnistat_lite.config.load import OLD_DATA_VARIABLE, Warn, load_settings
+from omnistat_lite.config.load import Warn, load_settings
+from omnistat_lite.config.mistakes import Tolerance
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import UsageError, warn
 from omnistat_lite.process import short_hostname
@@ -57,17 +57,9 @@ def find_slurm() -> None:
 def usable_settings(config: str | None, environ: Mapping[str, str], say: Warn) -> Settings:
     """A site's file may name what exists only in a job, or on another machine. The rest of it still holds."""
     warnings: list[str] = []
-    try:
-        settings = load_settings(config, environ, default_data=DEFAULT_DATA, warn=warnings.append)
-    except UsageError as error:
-        named = environ.get("OMNISTAT_VICTORIA_DATADIR") or environ.get(OLD_DATA_VARIABLE)
-        data = values.path(named or DEFAULT_DATA, environ)
-        try:
-            settings = load_settings(config, environ, data=data, warn=warnings.append)
-            warnings.append(f"{error}. Going on with the data folder {data}")
-        except UsageError:
-            settings = Settings(victoria_datadir=data)
-            warnings.append(f"{error}. Going on with the default settings")
+    settings = load_settings(
+        config, environ, default_data=DEFAULT_DATA, warn=warnings.append, tolerance=Tolerance.ALL
+    )
     try:
         find_binary(settings, environ)
     except UsageError:

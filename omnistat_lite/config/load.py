@@ -1,8 +1,10 @@
-"""Settle each setting: a flag beats the environment, that the user's file, and that the site's."""
+"""Settle each setting: a flag beats the environment, that the user's file, and that the site's.
+
+A value that cannot be used counts as not given, so a mistake costs nothing but its own line.
+"""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,25 +12,29 @@ from typing import Any
 
 from omnistat_lite import errors
 from omnistat_lite.config import values
-from omnistat_lite.config.foreign import is_foreign
-from omnistat_lite.config.ini import Entry, excerpt, read_entries
+from omnistat_lite.config.file import PARSERS, ROCM_SMI, Given, Layer, expanded, read_layer
+from omnistat_lite.config.ini import excerpt
+from omnistat_lite.config.mistakes import Mistake, Tolerance
 from omnistat_lite.config.places import site_defaults
-from omnistat_lite.config.settings import COLLECTORS, KEYS, PROFILES, Settings
+from omnistat_lite.config.settings import KEYS, Settings
 from omnistat_lite.errors import UsageError
-from omnistat_lite.text import from_windows
 
 Warn = Callable[[str], None]
 
-MAX_UNKNOWN_KEY_WARNINGS = 10
-OLD_DATA_VARIABLE = "OMNISTAT_VICSERVER_DATADIR"
+MAX_MISTAKES_TOLD = 10
 
-_NAMING_FILES = (values.path, values.program, values.command)
 _VARIABLES = {
-    key: f"OMNISTAT_{key.upper()}"
-    for key in ("victoria_datadir", "exporter_corebinding", "victoria_corebinding")
+    "OMNISTAT_VICTORIA_DATADIR": "victoria_datadir",
+    "OMNISTAT_VICSERVER_DATADIR": "victoria_datadir",
+    "OMNISTAT_EXPORTER_COREBINDING": "exporter_corebinding",
+    "OMNISTAT_VICTORIA_COREBINDING": "victoria_corebinding",
 }
-_SECTIONS = {name: field.metadata["section"] for name, field in KEYS.items()}
-_SECTIONS["enable_rocm_smi"] = COLLECTORS
+_NAMING_A_SERVER = (
+    "external_write_url",
+    "external_victoria_endpoint",
+    "external_read_url",
+    "external_victoria",
+)
 
 
 def load_settings(
@@ -41,40 +47,41 @@ def load_settings(
     default_data: str = Settings.victoria_datadir,
     warn: Warn = errors.warn,
     name_foreign: bool = True,
+    tolerance: Tolerance = Tolerance.NONE,
 ) -> Settings:
     """`flags` are by their settings' names.
 
     `name_foreign` tells of Omnistat's settings that have no effect here.
     """
-    entries = _read_files(files_in_force(file, environ), environ, warn, name_foreign)
-
-    overrides = [
-        ("victoria_datadir", OLD_DATA_VARIABLE, environ.get(OLD_DATA_VARIABLE) or None),
-        *((key, name, environ.get(name) or None) for key, name in _VARIABLES.items()),
-        ("victoria_datadir", "--data", data),
-        ("interval", "--interval", interval),
-        *((key, f"--{key.replace('_', '-')}", text or None) for key, text in flags.items()),
+    flagged = [("victoria_datadir", "--data", data), ("interval", "--interval", interval)]
+    flagged += [(key, f"--{key.replace('_', '-')}", text or None) for key, text in flags.items()]
+    layers = [Layer({key: [Given(flag, text)] for key, flag, text in flagged if text is not None})]
+    layers += [
+        Layer({key: [Given(name, environ[name])]}) for name, key in _VARIABLES.items() if environ.get(name)
     ]
-    given = {key: (origin, text) for key, origin, text in overrides if text is not None}
-    # Only the winner is parsed, so a variable that an overridden value names need not be set.
-    for key, entry in entries.items():
-        if key not in given and (text := _expanded(entry, environ, warn)):
-            given[key] = (f"{entry.where}: {key}", text)
-    given.setdefault("victoria_datadir", ("the data folder", default_data))
-    if "script" in given:  # collectors work in /, where the script's relative arguments would name nothing
-        given.setdefault("working_dir", ("the script's working folder", "."))
+    layers += [_file_layer(name, tolerance) for name in reversed(files_in_force(file, environ))]
 
-    chosen = {
-        key: _parse(origin, KEYS[key].metadata["parse"], text, environ)
-        for key, (origin, text) in given.items()
-    }
-    if chosen.get("job_detection_mode") == "squeue":
-        del chosen["job_detection_mode"]
-        if name_foreign:
-            warn(
-                f"{given['job_detection_mode'][0]} = squeue: the scheduler is never polled; using file-based"
-            )
-    return _with_external_server(Settings(**chosen))
+    choice = _Choice(environ, warn)
+    for layer in layers:
+        choice.add(layer)
+    choice.add_default("victoria_datadir", Given("the data folder", default_data))
+    if "script" in choice.values:  # collectors work in /, where its relative arguments would name nothing
+        choice.add_default("working_dir", Given("the script's working folder", "."))
+    if choice.values.pop("job_detection_mode", None) == "squeue" and name_foreign:
+        origin = choice.origins["job_detection_mode"]
+        warn(f"{origin} = squeue: the scheduler is never polled; using file-based")
+    if name_foreign and (foreign := sorted({key for layer in layers for key in layer.foreign})):
+        warn(f"these Omnistat settings have no effect here: {', '.join(foreign)}")
+
+    settings = Settings(**choice.values, warn_after_unreadable="warn_after" in choice.doubted)
+    try:
+        settings = _with_external_server(settings)
+    except ValueError as fix:
+        origin = next(choice.origins[key] for key in _NAMING_A_SERVER if choice.values.get(key))
+        choice.mistakes.append(Mistake(f"{origin}: {fix}", consequence="Going on without that server"))
+        settings = replace(settings, external_victoria=False, external_write_url=None, external_read_url=None)
+    _tell(choice.mistakes, tolerance, warn)
+    return settings
 
 
 def files_in_force(file: str | None, environ: Mapping[str, str]) -> list[str]:
@@ -82,6 +89,69 @@ def files_in_force(file: str | None, environ: Mapping[str, str]) -> list[str]:
     file = file or environ.get("OMNISTAT_CONFIG")
     files = [site_defaults(), file and _parse("--config", values.path, file, environ)]
     return [name for name in files if name]
+
+
+def _file_layer(file: str, tolerance: Tolerance) -> Layer:
+    try:
+        return read_layer(file)
+    except UsageError as error:
+        if tolerance is not Tolerance.ALL:
+            raise
+        return Layer(mistakes=[Mistake(str(error), frozenset(KEYS), "Going on without this file")])
+
+
+class _Choice:
+    """The values chosen so far, from layers that are added strongest first."""
+
+    def __init__(self, environ: Mapping[str, str], warn: Warn) -> None:
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, str] = {}  # also of the settings that were left empty, for their default
+        self.mistakes: list[Mistake] = []  # each with only the keys that its layer left unset
+        self.doubted: set[str] = set()  # the keys for which a lost line may have meant another value
+        self._environ, self._warn = environ, warn
+
+    def add(self, layer: Layer) -> None:
+        settled = set(self.origins)
+        mistakes = list(layer.mistakes)
+        for key, texts in layer.given.items():
+            if key not in settled:  # so a variable that an overridden value names need not be set
+                mistakes += self._choose(key, texts)
+        self.doubted |= {key for mistake in mistakes for key in mistake.keys} - settled
+        self.mistakes += [replace(each, keys=each.keys.difference(self.origins)) for each in mistakes]
+        # Omnistat has two ways to read AMD GPUs, and a file that picks one turns the other off.
+        origin = self.origins.pop(ROCM_SMI, "")
+        if self.values.pop(ROCM_SMI, False) and "enable_amd_smi" not in settled:
+            self.values["enable_amd_smi"], self.origins["enable_amd_smi"] = True, origin
+
+    def add_default(self, key: str, given: Given) -> None:
+        if key not in self.values:
+            self.values[key] = _parse(given.origin, PARSERS[key], given.text, self._environ)
+
+    def _choose(self, key: str, texts: list[Given]) -> list[Mistake]:
+        mistakes, chosen = [], None
+        for given in texts:
+            try:
+                if chosen:
+                    raise UsageError(f"{given.origin} is already set at {chosen.where}; keep one")
+                text = self._text(key, given)
+                if text or not given.where:  # an empty value in a file restores the default
+                    self.values[key] = _parse(given.origin, PARSERS[key], text, self._environ)
+                self.origins[key], chosen = given.origin, given
+            except UsageError as error:
+                # A lost line break may have made another setting a part of this value.
+                meant = frozenset(re.findall(r"(\w+)\s*=", given.text.lower()))
+                lost = "this line" if given.where else given.origin
+                mistakes.append(Mistake(str(error), meant | {key}, f"Going on without {lost}"))
+        return mistakes
+
+    def _text(self, key: str, given: Given) -> str:
+        try:
+            return expanded(key, given, self._environ, self._warn) if given.where else given.text
+        except KeyError as unset:
+            also = " or give --data" if key == "victoria_datadir" else ""
+            raise UsageError(
+                f"{given.origin} needs the environment variable {unset.args[0]}; set it{also}"
+            ) from None
 
 
 def _with_external_server(settings: Settings) -> Settings:
@@ -92,9 +162,9 @@ def _with_external_server(settings: Settings) -> Settings:
     if not url and (url := settings.external_victoria_endpoint) and settings.external_victoria_port:
         url += f":{settings.external_victoria_port}"
     if not url and (on or settings.external_read_url):
-        raise UsageError("the external server has no address; set external_write_url")
+        raise ValueError("the external server has no address; set external_write_url")
     if url and "/insert/" in url and not settings.external_read_url:
-        raise UsageError(
+        raise ValueError(
             "a cluster is read at another address; set external_read_url, "
             "such as http://vmselect:8481/select/0/prometheus"
         )
@@ -112,81 +182,11 @@ def _parse(
         raise UsageError(f"{origin} cannot be {excerpt(text)}: {fix}") from None
 
 
-def _read_files(
-    files: list[str], environ: Mapping[str, str], warn: Warn, name_foreign: bool
-) -> dict[str, Entry]:
-    """The entry in force for each of our keys; later files win."""
-    in_force: dict[str, Entry] = {}
-    others: list[Entry] = []
-    for file in files:
-        ours: dict[str, Entry] = {}
-        for entry in read_entries(file):
-            if not entry.section:
-                section = _SECTIONS.get(entry.key, COLLECTORS)
-                raise UsageError(f"{entry.where}: {entry.key} is in no section; put [{section}] above it")
-            if entry.section.startswith(PROFILES) and entry.key in ("counters", "sampling_mode"):
-                continue  # `trace` reads them
-            if _SECTIONS.get(entry.key) != entry.section:
-                others.append(entry)
-                continue
-            first = ours.setdefault(entry.key, entry)
-            if _value(first) != _value(entry):
-                raise UsageError(f"{entry.where}: {entry.key} is already set at {first.where}; keep one")
-        # Omnistat has two ways to read AMD GPUs, and a file that picks one turns the other off.
-        rocm = ours.pop("enable_rocm_smi", None)
-        text = _expanded(rocm, environ, warn) if rocm else ""
-        if rocm and text and _parse(f"{rocm.where}: {rocm.key}", values.switch, text, environ):
-            ours["enable_amd_smi"] = replace(rocm, key="enable_amd_smi")
-        in_force.update(ours)
-    _warn_of_ignored(others, warn, name_foreign)
-    return in_force
-
-
-def _value(entry: Entry) -> str:
-    try:
-        return {"script": entry.command_line, "allowed_ips": entry.items}.get(entry.key, entry.value)()
-    except ValueError as fix:
-        raise UsageError(f"{entry.where}: {entry.key}: {fix}") from None
-
-
-def _expanded(entry: Entry, environ: Mapping[str, str], warn: Warn) -> str:
-    def variable(match: re.Match[str]) -> str:
-        for name in (match[1], *(name for name in environ if name.lower() == match[1].lower())):
-            if name in environ:
-                return environ[name]
-        also = " or give --data" if entry.key == "victoria_datadir" else ""
-        raise UsageError(
-            f"{entry.where}: {entry.key} needs the environment variable {match[1]}; set it{also}"
-        )
-
-    text = _value(entry)
-    if re.search("[\udc80-\udcff]", text):
-        text = from_windows(text)
-        warn(f"{entry.where} is not UTF-8; reading it as {excerpt(text)}. Save the file as UTF-8")
-    if shell_style := re.search(r"\$\{?([A-Za-z_]\w*)", text):
-        warn(f"{entry.where}: ${shell_style[1]} stays as it is; for the variable, write %({shell_style[1]})s")
-    if entry.key in KEYS and KEYS[entry.key].metadata["parse"] in _NAMING_FILES:
-        text = os.fsdecode(text.encode())  # so that one file names one folder under every locale
-    return re.sub(r"%\((\w+)\)s", variable, text)
-
-
-def _warn_of_ignored(entries: list[Entry], warn: Warn, name_foreign: bool) -> None:
-    foreign = {entry.key for entry in entries if is_foreign(entry.section, entry.key)}
-    if foreign and name_foreign:
-        warn(f"these Omnistat settings have no effect here: {', '.join(sorted(foreign))}")
-    unknown = [entry for entry in entries if not is_foreign(entry.section, entry.key)]
-    for entry in unknown[:MAX_UNKNOWN_KEY_WARNINGS]:
-        nearest = _nearest_key(entry.key)
-        section = "" if _SECTIONS[nearest] == entry.section else f" in [{_SECTIONS[nearest]}]"
-        warn(
-            f"{entry.where}: ignoring the unknown key {excerpt(entry.key)} in [{entry.section[:100]}]; "
-            f"the nearest known one is {nearest}{section}"
-        )
-    if len(unknown) > MAX_UNKNOWN_KEY_WARNINGS:
-        warn(f"ignoring {len(unknown) - MAX_UNKNOWN_KEY_WARNINGS} more unknown keys")
-
-
-def _nearest_key(key: str) -> str:
-    import difflib
-
-    return difflib.get_close_matches(key[:100], list(_SECTIONS), n=1, cutoff=0)[0]
+def _tell(mistakes: list[Mistake], tolerance: Tolerance, warn: Warn) -> None:
+    if refused := next(filter(tolerance.refuses, mistakes), None):
+        raise UsageError(refused.message)
+    warnings = list(dict.fromkeys(f"{each.message}. {each.consequence}" for each in mistakes))
+    for warning in warnings[:MAX_MISTAKES_TOLD]:
+        warn(warning)
+    if len(warnings) > MAX_MISTAKES_TOLD:
+        warn(f"going on without {len(warnings) - MAX_MISTAKES_TOLD} more lines that have mistakes")

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from omnistat_lite.config.ini import Entry, excerpt, read_entries
+from omnistat_lite.config.ini import Entry, excerpt, read_ini
 from omnistat_lite.config.load import files_in_force
 from omnistat_lite.config.settings import PROFILES
 from omnistat_lite.errors import UsageError
@@ -23,7 +23,7 @@ def are_counters(names: Sequence[object]) -> bool:
 def counter_sets(name: str, file: str | None, environ: Mapping[str, str]) -> list[list[str]]:
     profiles: dict[str, dict[str, Entry]] = {}
     for path in files_in_force(file, environ):
-        for entry in read_entries(path):
+        for entry in read_ini(path).entries:
             if entry.section.startswith(PROFILES):
                 profiles.setdefault(entry.section.removeprefix(PROFILES), {})[entry.key] = entry
     keys = profiles.get(name.lower(), {})

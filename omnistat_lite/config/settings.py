@@ -96,6 +96,8 @@ class Settings(Thresholds):
     """Who may read `collector`, such as `127.0.0.1, 10.1.0.0/16`. Empty or `0.0.0.0`: anyone."""
     token_file: str | None = _key(COLLECTORS, values.path, None)
     """A file with the token that `collector` asks of its readers. `OMNISTAT_TOKEN` beats it."""
+    no_token: bool = _key(COLLECTORS, values.switch, False)
+    """Let `collector` listen beyond loopback without a token, so that anyone may read job and user names."""
     rdc_raw_units: bool = _key(COLLECTORS, values.switch, False)
     """`collector --rdc-port` answers in Hz, millidegrees, microwatts and bytes, as RDC's server does."""
     enable_amd_smi: bool = _key(COLLECTORS, values.switch, True)
@@ -158,7 +160,7 @@ class Settings(Thresholds):
     """The time between samples, such as `10` or `500ms`. Empty or `auto`: 1 s, longer for big jobs."""
     stacks: str = _key(USERMODE, values.stacks, "auto")
     """Sampling of where the code is: `auto`, `off`, or so many Python stacks a second, for a trial run."""
-    warn_after: float = _key(USERMODE, values.wait, 600.0, "10m")
+    warn_after: float = _key(USERMODE, values.wait, values.DEFAULT_WAIT, "10m")
     """A running job is warned of a finding that has lasted this long, such as `90s` or `1h`, or `never`."""
     on_finding: str | None = _key(USERMODE, values.command, None)  # for shlex.split
     """A command line that gets each such warning as JSON on its standard input."""

@@ -10,8 +10,11 @@ from collections.abc import Mapping
 
 MIN_INTERVAL = 0.01
 MAX_INTERVAL = 3600.0
+DEFAULT_WAIT = 600.0
 
 _SECONDS_PER_UNIT = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_YES = ("true", "yes", "y", "on", "enable", "enabled")
+_NO = ("false", "no", "n", "off", "disable", "disabled", "never", "none", "0")
 
 
 def text(value: str, environ: Mapping[str, str]) -> str:
@@ -19,9 +22,9 @@ def text(value: str, environ: Mapping[str, str]) -> str:
 
 
 def switch(value: str, environ: Mapping[str, str]) -> bool:
-    if value.lower() in ("true", "yes", "on", "1"):
+    if value.lower() in (*_YES, "1"):
         return True
-    if value.lower() in ("false", "no", "off", "0"):
+    if value.lower() in _NO:
         return False
     raise ValueError("write True or False")
 
@@ -69,7 +72,11 @@ def interval(value: str, environ: Mapping[str, str]) -> float | None:
 
 def stacks(value: str, environ: Mapping[str, str]) -> str:
     value = value.strip().lower()
-    if value in ("auto", "off") or (re.fullmatch(r"[0-9]{1,3}", value) and 1 <= int(value) <= 100):
+    if value in ("auto", *_YES):
+        return "auto"
+    if value in _NO:
+        return "off"
+    if re.fullmatch(r"[0-9]{1,3}", value) and 1 <= int(value) <= 100:
         return value
     raise ValueError("write auto, off, or the samples a second, from 1 to 100")
 
@@ -78,8 +85,10 @@ def wait(value: str, environ: Mapping[str, str]) -> float:
     """0 is never. A bare number could be seconds or minutes, so it is refused."""
     value = value.strip().lower()
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?)\s*(s|sec|m|min|h)", value)
-    if value in ("never", "off"):
+    if value in _NO:
         return 0
+    if value in _YES:
+        return DEFAULT_WAIT
     if not match or (seconds := float(match[1]) * _SECONDS_PER_UNIT[match[2]]) < 1:
         raise ValueError("write a time with its unit, such as 90s, 10m or 1h, or never")
     return seconds

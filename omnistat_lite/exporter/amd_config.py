@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from omnistat_lite.config.ini import excerpt, read_text
+from omnistat_lite.config.ini import excerpt, read_bytes, read_text
 from omnistat_lite.errors import UsageError
 from omnistat_lite.exporter.amd_names import CLOCK_LABELS, EMPTY_LABELS, FIELDS, LABELS, AmdNames
+from omnistat_lite.text import line_of
 
 T = TypeVar("T")
 
@@ -90,11 +91,10 @@ def read_amd_config(file: str, warn: Callable[[str], None]) -> AmdNames:
 
 
 def _load(file: str) -> dict[str, Any]:
-    text = read_text(file)
-    if re.search("[\udc80-\udcff]", text):
-        raise UsageError(f"{file} is not UTF-8; save it as UTF-8")
     try:
-        document = json.loads(text)
+        document = json.loads(read_bytes(file))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file}, line {line_of(error)} is not UTF-8; save it as UTF-8") from None
     except json.JSONDecodeError as error:
         raise UsageError(
             f"{file}, line {error.lineno}, column {error.colno}: not JSON ({error.msg}); correct it there. "

@@ -7,12 +7,12 @@ import json
 import os
 import stat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import replacing
-from omnistat_lite.text import decode, from_windows
+from omnistat_lite.text import line_of
 
 DEFAULT_PATH = "/tmp/omni_rmsjobinfo"
 MAX_BYTES = 64 << 10
@@ -74,15 +74,12 @@ def read_job_and_gpus(path: str) -> tuple[Tags, tuple[str, ...] | None] | None:
         os.close(descriptor)
 
 
-def typed_json(data: bytes) -> Any:
-    """From a file that any editor may have saved."""
-    return json.loads(from_windows(decode(data)))
-
-
 def _parse(data: bytes, path: str) -> tuple[Tags, tuple[str, ...] | None]:
     fix = 'Write one JSON object, such as {"RMS_JOB_ID": "17", "RMS_JOB_USER": "me"}.'
     try:
-        record = typed_json(data)
+        record = json.loads(data)
+    except UnicodeDecodeError as error:
+        raise OmnistatError(f"{path}, line {line_of(error)}: not UTF-8. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise OmnistatError(f"{path}, line {getattr(error, 'lineno', 1)}: not whole JSON. {fix}") from None
     values = {key.strip().upper(): value for key, value in record.items()} if isinstance(record, dict) else {}

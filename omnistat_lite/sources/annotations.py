@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import pwd
 import stat
@@ -10,7 +11,6 @@ from collections import Counter
 
 from omnistat_lite import metrics
 from omnistat_lite.errors import describe
-from omnistat_lite.job.jobfile import typed_json
 from omnistat_lite.sources.base import Context, Row, Source, Unavailable
 from omnistat_lite.sources.inbox import MAX_NAMES, Inbox
 from omnistat_lite.sources.tags import HALF_WRITTEN_READS, JobTags, written_ms
@@ -76,7 +76,7 @@ class Annotations(Source):
                 raise Unavailable(f"{path} is not a plain file of the job's user, so it is ignored")
             data = file.read(MAX_BYTES) if status.st_size <= MAX_BYTES else b""
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            record = typed_json(data)
+            record = json.loads(data)
             if self._inbox and "sent" in record:  # by omnistat-annotate, to its own job's inbox
                 return None
             text, began = record["annotation"], int(float(record.get("timestamp_secs", status.st_mtime)))
@@ -84,7 +84,7 @@ class Annotations(Source):
                 return metrics.clean_label(text), began
         raise Unavailable(
             f'{path} cannot be read. Write {{"annotation": "solve", "timestamp_secs": 1700000000}}, '
-            f"in at most {MAX_BYTES >> 10} KiB"
+            f"in UTF-8 and at most {MAX_BYTES >> 10} KiB"
         )
 
     def _is_the_users(self, uid: int) -> bool:

@@ -164,7 +164,7 @@ def test_an_idle_node_says_so_and_a_skipped_one_says_nothing(folder):
     assert (reading_of(skipped.tags), skipped.tags.labels()) == ({}, {"instance": "login1"})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_annotation_holds_its_start_and_ends_with_one_zero(folder, encoding):
     node, first, second = Node(folder), 'rmsjob_annotations{marker="é"}', 'rmsjob_annotations{marker="bcd"}'
     node.annotate("é", 1700000001, encoding)

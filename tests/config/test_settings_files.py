@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.tool import CHECKOUT
 
-from omnistat_lite.config.ini import read_entries
+from omnistat_lite.config.ini import read_ini
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.config.settings import KEYS, Settings
 from omnistat_lite.errors import UsageError
@@ -66,17 +66,17 @@ def each_key(change):
 
 
 def test_the_default_file_lists_every_setting_with_its_default(tmp_path):
-    listed = [entry.key for entry in read_entries(str(DEFAULT_FILE))]
+    listed = [entry.key for entry in read_ini(str(DEFAULT_FILE)).entries]
     assert sorted(listed) == sorted(KEYS)
     defaults = Settings(victoria_datadir=str(tmp_path / "omnistat-data"))
     assert load(DEFAULT_FILE.read_text()) == load_settings(None, {}) == defaults
-    empty = [entry.key for entry in read_entries(str(DEFAULT_FILE)) if not entry.value()]
+    empty = [entry.key for entry in read_ini(str(DEFAULT_FILE)).entries if not entry.value()]
     assert all(getattr(defaults, key) is None for key in empty)
 
 
 SPELLINGS = {
     "plain": EXAMPLE,
-    **{name: EXAMPLE.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "byte order mark": EXAMPLE.encode("utf-8-sig"),
     "crlf": EXAMPLE.replace("\n", "\r\n"),
     "cr": EXAMPLE.replace("\n", "\r"),
     "latin-1 comment": ("# café\n" + EXAMPLE).encode("latin-1"),
@@ -188,7 +188,7 @@ def test_an_unset_variable_matters_only_in_the_value_that_wins(site_file):
         ("[omnistat.collectors]\nenable_rms = maybe", 2, "True or False"),
         ("[omnistat.collectors]\nenable_rocm_smi = maybe", 2, "True or False"),
         ("[omnistat.collectors]\nport 8001", 2, "name = value"),
-        ("[omnistat.collectors]\nport = 1\n  enable_rms", 2, "'enable_rms' continues this value"),
+        ("[omnistat.collectors]\nport = 1\n  enable_rms", 3, "'enable_rms' continues port"),
         ("[omnistat.collectors]\nport = 1\nport = 2", 3, "line 2; keep one"),
         ("[omnistat.collectors\nport = 1", 1, "like [omnistat.collectors]"),
         ("interval = 1", 1, "put [omnistat.usermode] above it"),
@@ -208,7 +208,7 @@ def test_a_mistake_names_file_line_and_fix(content, line, fix, tmp_path):
     [
         ("[omnistat.collectors]\nenable_netwrok = no", "nearest known one is enable_network"),
         ("[omnistat.collectors]\ninterval = 5", "interval in [omnistat.usermode]"),
-        ("[omnistat.collector]\nport = 5", "port in [omnistat.collectors]"),
+        ("[database]\nport = 5", "port in [omnistat.collectors]"),
         ("[omnistat.collectors.rms]\njob_detection_mode = squeue", "never polled"),
     ],
 )
@@ -221,13 +221,17 @@ def test_what_is_ignored_gets_a_warning(content, advice):
 def test_doubtful_values_get_a_warning():
     _, [warning] = load_noting_warnings("[omnistat.usermode]\nvictoria_datadir = ${SCRATCH}/runs")
     assert "write %(SCRATCH)s" in warning
-    settings, [warning] = load_noting_warnings("[omnistat.query]\nsystem_name = Jülich".encode("cp1252"))
-    assert settings.system_name == "Jülich" and "not UTF-8" in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_in_another_encoding_is_named(encoding):
+    with pytest.raises(UsageError, match=r"my.config, line 1: .*save the file as plain text, in UTF-8"):
+        load(EXAMPLE.encode(encoding))
 
 
 def test_a_flood_of_unknown_keys_is_summed_up():
     _, warnings = load_noting_warnings("[other]\n" + "".join(f"key{n} = 1\n" for n in range(10_000)))
-    assert warnings[10:] == ["ignoring 9990 more unknown keys"]
+    assert warnings[10:] == ["going on without 9990 more lines that have mistakes"]
 
 
 def test_omnistat_keys_without_effect_share_one_warning():

@@ -231,7 +231,7 @@ def test_a_query_finds_the_folder_that_only_startserver_was_told_of(tool):
     title, *statuses = done.stdout.splitlines()
     assert "7" in title
     assert statuses == ["1", "1"]
-    for words in ("every 0.01 s", "default settings", "with omnistat-annotate", "OMNISTAT_VICTORIA_DATADIR"):
+    for words in ("every 0.01 s", "without this file", "with omnistat-annotate", "OMNISTAT_VICTORIA_DATADIR"):
         assert words in done.stderr
 
 

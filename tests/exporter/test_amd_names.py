@@ -101,7 +101,7 @@ def test_what_a_gpu_does_not_give_is_absent(tmp_path):
 def test_any_case_of_keys_and_any_unicode(tmp_path, encoding):
     names, _ = read(tmp_path, '\r\n{"serverport": 7, "GpuConfig": {"SELECTOR": " 1 - 2, 5 "}}', encoding)
     assert (names.port, [list(span) for span in names.selector]) == (7, [[1, 2], [5]])
-    assert is_amd_config(str(tmp_path / "config"))
+    assert is_amd_config(str(tmp_path / "config")) == (encoding != "utf-16")  # that needs a name in .json
 
 
 def test_a_bad_prefix_and_an_eleventh_label_are_dropped_aloud_as_in_the_original(tmp_path):

@@ -26,7 +26,7 @@ def follower(path, notes, job=None):
     return JobTags(Context(settings, "node", job, note=lambda _, reason: notes.append(reason)))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
     [TEXT, TEXT.replace("\n", "\r\n"), TEXT.lower(), TEXT.replace('"17"', "17.0").replace("2", '" 2 "')],
@@ -51,6 +51,12 @@ def test_every_spelling_reads_the_same(path, text, encoding):
 def test_a_mistake_names_the_file_and_the_fix(path, text, message):
     path.write_text(text, encoding="utf-8")
     with pytest.raises(OmnistatError, match=f"{path}.*{message}.*Write one JSON object"):
+        read_job_file(str(path))
+
+
+def test_the_line_that_is_not_utf_8_is_named(path):
+    path.write_bytes(TEXT.encode("cp1252"))
+    with pytest.raises(OmnistatError, match="line 3: not UTF-8"):
         read_job_file(str(path))
 
 
