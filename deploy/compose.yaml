@@ -1,6 +1,6 @@
 # GRAFANA_PASSWORD=... docker compose -f compose.yaml -f compose.amd.yaml up --build
 # In a network of its own the collector would count the container's traffic as the node's.
-# So all three share the host's, and each listens on loopback only.
+# So all three share the host's, and each listens on loopback only, where the collector needs no token.
 name: omnistat-lite
 
 services:

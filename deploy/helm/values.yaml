@@ -17,7 +17,10 @@ service:
     nodePort: 32500
 
 configMap: "" # one with the key config.json, as for AMD's Device Metrics Exporter
-tokenSecret: "" # a secret whose key `token` every scrape must then send
+
+# Every scrape must send a token. The chart makes one, in the secret RELEASE-collector, and upgrades keep it.
+tokenSecret: "" # a secret of your own to use instead, with the key `token`
+noToken: false # true makes none, so anyone who can reach a node may read its jobs' and users' names
 
 rocmPath: "" # AMD: the nodes' ROCm, such as /opt/rocm. Without it the GPUs are read from sysfs
 runtimeClassName: "" # NVIDIA: nvidia, unless that is the nodes' default runtime

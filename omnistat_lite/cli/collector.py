@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 from omnistat_lite.cli import completion, options
@@ -28,8 +30,9 @@ DEFAULT_PORT = 5000
     metavar="ADDRESS",
     default="127.0.0.1",
     show_default=True,
-    help="0.0.0.0 opens it to other hosts.",
+    help="0.0.0.0 opens it to other hosts, which needs a token.",
 )
+@click.option("--no-token", is_flag=True, help="Let other hosts read it although no token is set.")
 @options.interval
 @click.option(
     "--config",
@@ -38,7 +41,12 @@ DEFAULT_PORT = 5000
     help="A configuration file, or the config.json of AMD's Device Metrics Exporter.",
 )
 def collector(
-    port: int | None, rdc_port: int | None, listen: str, interval: str | None, config: str | None
+    port: int | None,
+    rdc_port: int | None,
+    listen: str,
+    no_token: bool,
+    interval: str | None,
+    config: str | None,
 ) -> None:
     """Serve this node's latest sample at /metrics, for Prometheus.
 
@@ -55,6 +63,8 @@ def collector(
 
     amd = read_amd_config(config, warn) if config and is_amd_config(config) else None
     settings = options.settings(None if amd else config, "/", interval)  # it has no data folder
+    if no_token:
+        settings = replace(settings, no_token=True)
     if port is None:
         port = (amd.port if amd else None) or settings.port or DEFAULT_PORT
     try:

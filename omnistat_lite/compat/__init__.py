@@ -18,6 +18,7 @@ COMMANDS = {
 _THEIR_WORDS = {
     "--config": "--configfile",
     "--data": "OMNISTAT_VICTORIA_DATADIR",
+    "give --no-token": "set no_token = True in [omnistat.collectors]",
     "--phase": "--marker",
     "'omnistat-lite annotate'": "omnistat-annotate",
 }

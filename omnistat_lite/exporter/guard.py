@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from collections.abc import Mapping
 
@@ -36,6 +37,24 @@ def read_token(settings: Settings, environ: Mapping[str, str]) -> str | None:
             "characters, such as `openssl rand -hex 32` prints"
         )
     return token
+
+
+def refuse_open_door(address: str, settings: Settings, token: str | None) -> None:
+    """Beyond loopback the readers must be limited, unless the user has chosen otherwise."""
+    if ipaddress.ip_address(address).is_loopback or token or settings.no_token or _names_readers(settings):
+        return
+    raise UsageError(
+        f"on {address}, anyone who can reach this node could read its jobs' and users' names. "
+        f"Give a token in {TOKEN_VARIABLE} or token_file, such as `openssl rand -hex 32` prints, "
+        "or list only your scrapers in allowed_ips. To go without either, give --no-token"
+    )
+
+
+def _names_readers(settings: Settings) -> bool:
+    """A list that admits everyone is no choice: sites' files hold 0.0.0.0, and users copy those files."""
+    words = settings.allowed_ips.split(",") if settings.allowed_ips else []
+    networks = [ipaddress.ip_network(word, strict=False) for word in words]
+    return bool(words) and "0.0.0.0" not in words and all(network.prefixlen for network in networks)
 
 
 def guard(app: Flask, settings: Settings, token: str | None) -> Flask:

@@ -19,7 +19,7 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.exporter.amd_names import AmdNames
 from omnistat_lite.exporter.containers import container_samples, containers_json
 from omnistat_lite.exporter.gpus import gpus_in, latest_gpus
-from omnistat_lite.exporter.guard import HEALTH_PATH, TOKEN_VARIABLE, guard, read_token
+from omnistat_lite.exporter.guard import HEALTH_PATH, TOKEN_VARIABLE, guard, read_token, refuse_open_door
 from omnistat_lite.exporter.jobs import NodeJobs
 from omnistat_lite.exporter.page import node_samples
 from omnistat_lite.exporter.rdc import make_rdc_app
@@ -76,6 +76,8 @@ def run_exporter(
     """Serves whoever can reach it and `guard` admits, until SIGTERM or SIGINT."""
     logging.basicConfig(format="omnistat-lite: %(message)s")
     token = read_token(settings, os.environ)
+    for each in filter(None, (listener, rdc_listener)):
+        refuse_open_door(each.getsockname()[0], settings, token)
     stopped = signal_pipe(signal.SIGTERM, signal.SIGINT)
     environ = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}  # for children
     exporter = Exporter(Context(settings, short_hostname(), environ=environ), amd)

@@ -1,10 +1,14 @@
 """The image's commands, the Compose file and the Helm chart, as far as they go without a container engine."""
 
+import base64
+import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -55,7 +59,7 @@ def rendered(helm, *values):
 
 def test_the_charts_defaults(helm):
     kinds, pod, container = rendered(helm)
-    assert set(kinds) == {"DaemonSet", "Service", "ServiceAccount"}
+    assert set(kinds) == {"DaemonSet", "Secret", "Service", "ServiceAccount"}
     assert container["image"] == f"registry.example/omnistat-lite:{__version__}"
     assert (pod["hostNetwork"], pod["hostPID"]) == (True, True)
     assert "imagePullSecrets" not in pod
@@ -105,6 +109,7 @@ def test_every_other_value_reaches_its_place(helm):
     mounted = {each["mountPath"]: volumes[each["name"]] for each in container["volumeMounts"]}
     assert mounted["/etc/metrics"]["configMap"] == {"name": "fields"}
     assert mounted["/opt/rocm"]["hostPath"]["path"] == "/opt/rocm-7.0"
+    assert "Secret" not in kinds
     secret = {"name": "scraper", "key": "token"}
     assert {"name": "OMNISTAT_TOKEN", "valueFrom": {"secretKeyRef": secret}} in container["env"]
 
@@ -131,6 +136,71 @@ def test_every_other_value_reaches_its_place(helm):
 )
 def test_a_wrong_value_is_named(helm, values, words):
     assert words in helm("template gpu", *values, status=1).stderr
+
+
+def token_of(kinds):
+    """The chart's own, once it is clear that the pods restart when it changes."""
+    encoded, pod = kinds["Secret"]["data"]["token"], kinds["DaemonSet"]["spec"]["template"]
+    assert pod["metadata"]["annotations"] == {"checksum/token": hashlib.sha256(encoded.encode()).hexdigest()}
+    return base64.b64decode(encoded).decode()
+
+
+def test_the_chart_makes_a_token_for_the_pods_and_the_service_monitor(helm):
+    tokens = set()
+    for value in ("noToken=false", "noToken=null"):  # --reuse-values brings no new value along
+        kinds, _, container = rendered(helm, "serviceMonitor.enabled=true", value)
+        secret = {"name": kinds["Secret"]["metadata"]["name"], "key": "token"}
+        assert {"name": "OMNISTAT_TOKEN", "valueFrom": {"secretKeyRef": secret}} in container["env"]
+        assert kinds["ServiceMonitor"]["spec"]["endpoints"][0]["authorization"] == {"credentials": secret}
+        tokens.add(token_of(kinds))
+    assert [len(token) for token in tokens] == [48, 48]
+
+
+def test_the_chart_goes_without_a_token_when_told_to(helm):
+    kinds, _, container = rendered(helm, "serviceMonitor.enabled=true", "noToken=true")
+    assert container["args"] == ["--port", "5000", "--no-token"]
+    assert "Secret" not in kinds
+    assert "OMNISTAT_TOKEN" not in [each["name"] for each in container["env"]]
+    assert "authorization" not in kinds["ServiceMonitor"]["spec"]["endpoints"][0]
+
+
+class ClusterWithTheSecret(BaseHTTPRequestHandler):
+    """As much of Kubernetes's API as helm needs to look up a secret."""
+
+    def do_GET(self):
+        def resources(version, *kinds):
+            listed = [{"name": f"{kind.lower()}s", "namespaced": True, "kind": kind} for kind in kinds]
+            return {"kind": "APIResourceList", "groupVersion": version, "resources": listed}
+
+        apps = {"name": "apps", "versions": [{"groupVersion": "apps/v1", "version": "v1"}]}
+        answer = {
+            "/version": {"major": "1", "minor": "30", "gitVersion": "v1.30.0"},
+            "/api": {"kind": "APIVersions", "versions": ["v1"]},
+            "/apis": {"kind": "APIGroupList", "groups": [apps]},
+            "/api/v1": resources("v1", "Secret", "Service", "ServiceAccount"),
+            "/apis/apps/v1": resources("apps/v1", "DaemonSet"),
+            "/api/v1/namespaces/watch/secrets/gpu-collector": {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "data": {"token": base64.b64encode(b"installed").decode()},
+            },
+        }.get(self.path.partition("?")[0])
+        self.send_response(200 if answer else 404)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(answer or {}).encode())
+
+
+def test_the_chart_keeps_the_token_that_is_installed(helm):
+    with ThreadingHTTPServer(("127.0.0.1", 0), ClusterWithTheSecret) as api:
+        threading.Thread(target=api.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{api.server_port}"
+        cluster = f"--dry-run=server --disable-openapi-validation --kube-apiserver={address}"
+        try:
+            text = helm(f"template gpu --namespace watch --is-upgrade {cluster}", IMAGE).stdout
+        finally:
+            api.shutdown()
+    assert token_of({each["kind"]: each for each in yaml.safe_load_all(text) if each}) == "installed"
 
 
 def load(name):

@@ -20,3 +20,23 @@ labels:
 {{- end }}
 {{- (get .Values.service .Values.service.type).port }}
 {{- end }}
+
+{{- /* The name of the secret that holds the token. It is empty if there is to be no token. */}}
+{{- define "omnistat-lite.tokenSecret" -}}
+{{- if .Values.tokenSecret }}
+{{- .Values.tokenSecret }}
+{{- else if ne (toString .Values.noToken) "true" }}
+{{- include "omnistat-lite.name" . }}
+{{- end }}
+{{- end }}
+
+{{- /* The chart's own token in base64, if it makes one. It is drawn once, so that all templates agree. */}}
+{{- define "omnistat-lite.ownToken" -}}
+{{- if and (not .Values.tokenSecret) (include "omnistat-lite.tokenSecret" .) }}
+{{- if not (hasKey .Release "token") }}
+{{- $installed := lookup "v1" "Secret" .Release.Namespace (include "omnistat-lite.name" .) }}
+{{- $_ := set .Release "token" (dig "data" "token" "" $installed | default (randAlphaNum 48 | b64enc)) }}
+{{- end }}
+{{- .Release.token }}
+{{- end }}
+{{- end }}

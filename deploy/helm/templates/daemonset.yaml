@@ -10,6 +10,10 @@ spec:
     metadata:
       labels:
         {{- include "omnistat-lite.labels" . | nindent 8 }}
+      {{- with include "omnistat-lite.ownToken" . }}
+      annotations:
+        checksum/token: {{ sha256sum . | quote }} # a pod reads the token once, so a new one restarts it
+      {{- end }}
     spec:
       hostNetwork: true # or the name and the network traffic would be the pod's, not the node's
       hostPID: true # for the GPUs' processes
@@ -30,12 +34,12 @@ spec:
           {{- $repository := required "Set image.repository: no image is published, so build deploy/Dockerfile and push it" .Values.image.repository }}
           image: "{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [--port, {{ include "omnistat-lite.port" . | quote }}]
+          args: [--port, {{ include "omnistat-lite.port" . | quote }}{{ if not (include "omnistat-lite.tokenSecret" .) }}, --no-token{{ end }}]
           env:
             # NVIDIA's runtime then brings NVML, and no GPU is taken from the workloads.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            {{- with .Values.tokenSecret }}
+            {{- with include "omnistat-lite.tokenSecret" . }}
             - name: OMNISTAT_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: token}

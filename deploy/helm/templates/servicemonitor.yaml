@@ -14,7 +14,7 @@ spec:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
       honorLabels: true # keeps the node's name in `instance`
-      {{- with .Values.tokenSecret }}
+      {{- with include "omnistat-lite.tokenSecret" . }}
       authorization:
         credentials: {name: {{ quote . }}, key: token}
       {{- end }}
