@@ -29,7 +29,8 @@ _NOT_IN_PARTS = "{} are summed over the whole job, so this report leaves them ou
 _AT_EDGES = "Kernels are summed by the second, so {} at the edges of this report's time had to be left out."
 _ENDS_EARLY = (
     "The trace of {} ends after {}, though the GPU worked on. That happens when torch.profiler or another "
-    "tool takes CUPTI over, or when a later program is not traced. The rest does not count as idle."
+    "tool takes CUPTI over, when a program is killed after a long kernel, or when a later program is not "
+    "traced. The rest does not count as idle."
 )
 _WORKED_ON_SECONDS, _WORKING_PERCENT = 3, 5
 _NOT_OURS = (

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from omnistat_lite.config.places import program_folders
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.store.binary import cache_folder
+from omnistat_lite.tracing.cupti_copies import cupti_copies
 
 SOURCES = Path(__file__).with_name("injection")
 FLAGS = (
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden"),
     *("-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete"),
 )
+# Before glibc 2.34, these hold functions that are now in libc.
+_LIBRARIES = ("-Wl,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0")
 _INJECTION = "CUDA_INJECTION64_PATH"
 _PROFILERS = ("nsys", "ncu", "nvprof", "compute-sanitizer", "cuda-gdb")
 _BUILD_SECONDS = 120
@@ -57,7 +59,7 @@ def build_library(folder: Path, environ: Mapping[str, str], more_flags: Sequence
         *map(str, sorted(SOURCES.glob("*.c"))),
         "-o",
         str(draft),
-        "-ldl",
+        *_LIBRARIES,
     ]
     try:
         subprocess.run(command, capture_output=True, text=True, check=True, timeout=_BUILD_SECONDS)
@@ -85,25 +87,8 @@ def injection_variables(collector: str, command: Sequence[str], environ: Mapping
         ctypes.CDLL(str(library))  # the driver would pass over it in silence
     except OSError as error:
         raise OmnistatError(f"{error}. Remove it, and run 'omnistat-lite doctor --install' here") from None
-    folders = [each for each in _cupti_folders(command[0], environ) if not each or os.path.isdir(each)]
     return {
         _INJECTION: str(library),
         "OMNISTAT_TRACE_COLLECTOR": collector,
-        "OMNISTAT_TRACE_CUPTI_PATH": ":".join(dict.fromkeys(folders)),
+        "OMNISTAT_TRACE_CUPTI_PATH": ":".join(cupti_copies(command[0], environ)),
     }
-
-
-def _cupti_folders(program: str, environ: Mapping[str, str]) -> Iterator[str]:
-    """Where to look if the process has no CUPTI of its own. An empty folder is the linker's path."""
-
-    def prefix_of(name: str) -> str | None:
-        path = shutil.which(name, path=environ.get("PATH"))
-        return os.path.dirname(os.path.dirname(os.path.abspath(path))) if path else None
-
-    for prefix in filter(None, map(prefix_of, (program, "python3"))):
-        for wheel in ("cuda_cupti", "cu13"):
-            yield from sorted(glob.glob(f"{glob.escape(prefix)}/lib*/python*/*-packages/nvidia/{wheel}/lib"))
-    yield ""
-    named = (environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"))
-    for toolkit in filter(None, (*named, prefix_of("nvcc"), "/usr/local/cuda")):
-        yield from (f"{toolkit}/{folder}" for folder in ("extras/CUPTI/lib64", "lib64", "lib"))

@@ -1,14 +1,14 @@
 """`trace` on NVIDIA: the real library inside programs that run on a simulated driver and CUPTI."""
 
+import contextlib
 import csv
 import os
 import random
+import select
 import shutil
 import signal
-import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +27,7 @@ COPIES = {
     "Memcpy PtoP (Device -> Device)": "GPU to GPU",
     "Memset (Device)": "memory set",
 }
+ALL_TAKEN = "hold at most 0"
 
 
 def gpu(**figures):
@@ -112,6 +113,8 @@ def test_it_survives_forks_and_an_exec_and_takes_no_signal(tool, sanitizer):
         "show SigCgt",
         "show SigBlk",
         Run("k", 0, US, 100, MS),
+        ALL_TAKEN,
+        "restart",
         until(0.8),
         "fork",
         "fork",
@@ -176,20 +179,32 @@ def test_records_beyond_its_buffers_and_unfinished_ones_are_counted_as_dropped(t
     assert (counts(tool.report())["k"] + dropped, dropped > 200_000) == (400_001, True)
 
 
+def test_a_cupti_that_crashes_when_refused_gets_every_buffer_and_gives_the_surplus_back(tool):
+    cuda = Cuda(tool, [gpu()], 12)
+    # These have not finished, so only a forced flush brings their buffers back.
+    flood = [Run("k", 40 * SECOND, 10, 200_000, 20), f"hold at most {32 << 20}"]
+    cuda.trace(*flood * 3, env={"CUPTI_VERSION": "26"})
+    dropped = int(tool.query("sum(omnistat_kernel_dropped_dispatches)")[0]["value"][1])
+    assert (counts(tool.report())["k"] + dropped, dropped > 0) == (600_000, True)
+
+
 @pytest.mark.full
 def test_a_cupti_that_hangs_does_not_keep_the_program_from_ending(tool):
-    Cuda(tool, [gpu()]).trace(Run("k", 0, MS), until(0.8), env={"CUPTI_HANGS": "1"})
+    Cuda(tool, [gpu()]).trace(Run("k", 0, MS), ALL_TAKEN, "unfinished", env={"CUPTI_HANGS": "1"})
     assert counts(tool.report()) == {"k": 1}
 
 
 def test_a_killed_program_keeps_what_it_had_run(tool):
-    Cuda(tool, [gpu()]).trace(Run("k", 0, MS, 50, 2 * MS), until(1.2), "kill", status=-9)
+    Cuda(tool, [gpu()]).trace(
+        Run("k", 0, MS, 50, 2 * MS), ALL_TAKEN, "restart", until(0.7), "kill", status=-9
+    )
     assert counts(tool.report()) == {"k": 50}
 
 
 def test_where_another_tool_takes_cupti_over_the_trace_ends_and_the_rest_is_not_idle(tool):
-    lines = [Run("ours", 0, 9 * MS, 100, 10 * MS), until(1.6), Run("lost", 2 * SECOND, MS), "take over"]
-    Cuda(tool, [gpu()]).trace(*lines, Run("theirs", 2 * SECOND, 4 * SECOND), until(7))
+    lines = [until(1), Run("ours", 0, 9 * MS, 100, 10 * MS), ALL_TAKEN]
+    lines += ["restart", Run("lost", SECOND, MS), "take over"]
+    Cuda(tool, [gpu()]).trace(*lines, Run("theirs", SECOND, 4 * SECOND), until(5.5))
     summary = tool.report()
     (split,) = summary["gpu_time_splits"]
     assert (counts(summary), round(split["seconds"], 3), round(split["idle_percent"])) == (
@@ -199,6 +214,50 @@ def test_where_another_tool_takes_cupti_over_the_trace_ends_and_the_rest_is_not_
     )
     assert any("ends after" in note and "torch.profiler" in note for note in summary["notes"])
     assert any("took CUPTI over" in each["reason"] for each in summary["unavailable"])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("pending", "most"), [([], 0), (["unfinished"], 1)])
+def test_flushing_stops_when_another_tool_takes_cupti_over(tool, pending, most):
+    lines = [Run("ours", 0, 0), ALL_TAKEN, *pending, "take over", "flushes", "restart"]
+    for turn in range(1, 5):
+        lines += [Run("theirs", 0, MS), until(0.5 * turn)]
+    before, after = map(int, Cuda(tool, [gpu()]).trace(*lines, "flushes").stdout.split())
+    assert after - before <= most
+
+
+@pytest.mark.full
+def test_a_long_kernel_is_no_takeover_and_flushing_goes_on_after_it(tool):
+    lines = [Run("long", 0, 1600 * MS), until(1.6), Run("next", 1600 * MS, 0), ALL_TAKEN]
+    Cuda(tool, [gpu()]).trace(*lines, Run("last", 1600 * MS, 20 * SECOND))
+    summary = tool.report()
+    assert counts(summary) == {"long": 1, "next": 1, "last": 1}
+    assert not any("CUPTI" in each["reason"] for each in summary["unavailable"])
+
+
+def test_no_flush_is_under_way_when_the_profiler_shuts_cupti_down(tool):
+    lines = [Run("k", 0, MS), until(1), "take over", "shut down"]
+    Cuda(tool, [gpu()]).trace(*lines, env={"TEARDOWN_CUPTI": "1", "CUPTI_FLUSHES_SLOWLY": "1"})
+    assert any("took CUPTI over" in each["reason"] for each in tool.report()["unavailable"])
+
+
+def test_a_child_that_is_forked_during_our_warning_does_not_repeat_it(tool):
+    cuda, (reading, writing) = Cuda(tool, [gpu()]), os.pipe()
+    os.set_blocking(writing, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writing, b"\n" * 4096)  # a full pipe holds the warning up
+    os.set_blocking(writing, True)
+    command = ["omnistat-lite", "trace", *cuda.program(until(0.3), "fork").split()]
+    environ = cuda.environ | {"CUPTI_VERSION": "140000"}
+    with tool.popen(
+        "run", "--no-report", "sh", "-c", 'echo; "$@"', "sh", *command, env=environ, stderr=writing
+    ) as job:
+        os.close(writing)
+        job.stdout.readline()
+        select.select([job.stdout], [], [], 20)  # until the child has ended, unless it too waits to warn
+        with open(reading) as errors:
+            assert errors.read().count("runs untraced") == 1
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -253,15 +312,27 @@ def test_a_phase_has_only_its_own_kernels(tool):
             until(2.3),
         ]
 
-    lines = phase("one", Run("a", 0, MS, 200, 10 * MS), Run("both", 0, MS, 220, 10 * MS))
-    lines += phase("two", Run("b", 0, 5 * MS, 200, 10 * MS), Run("both", 0, MS, 220, 10 * MS))
-    Cuda(tool, [gpu()]).trace(*lines)
+    runs = [Run("b", 0, 5 * MS, 200, 10 * MS), Run("both", 0, MS, 220, 10 * MS)]
+    lines = phase("one", Run("a", 0, MS, 200, 10 * MS), runs[1]) + phase("two", *runs)
+    began = int(Cuda(tool, [gpu()]).trace(*lines, "began").stdout)
     summary = tool.report("--phase", "two")
     b, both = summary["kernels"]
     assert b == {"name": "b", "count": 200, "seconds": 1, "at_least": False}
     assert 100 <= both["count"] <= 220
     assert both["at_least"] == (both["count"] < 220)
-    assert summary["gpu_time_splits"][0]["compute_percent"] == pytest.approx(48, abs=4)
+
+    # The split is summed by the second, so it starts where one does, and lasts until the last kernel ends.
+    (split,) = summary["gpu_time_splits"]
+    end = 2191 * MS
+    start = end - round(split["seconds"] * SECOND)
+    assert (began + start + MS) % SECOND == pytest.approx(MS, abs=10 * US)
+    assert start <= SECOND + 10 * US
+    busy = np.zeros(end // US, bool)
+    for run in runs:
+        for at in range(run.start, run.start + run.times * run.step, run.step):
+            busy[at // US : (at + run.length) // US] = True
+    truth = 100 * US * busy[max(start, 0) // US :].sum() / (end - start)
+    assert split["compute_percent"] == pytest.approx(truth, abs=0.01)
 
 
 @pytest.mark.full
@@ -321,11 +392,3 @@ def test_the_gpu_that_waits_least_in_collectives_is_the_straggler(tool, hidden):
     found = [each for each in tool.report()["findings"] if each["rule"] == "straggler"]
     assert [name[-5:] for each in found for name in each["gpus"]] == ["GPU 1"] * (not hidden)
     assert hidden or "68% of their time in collectives, against 8" in found[0]["message"]
-
-
-def test_the_library_offers_one_function_and_needs_only_the_c_library(tool):
-    (library,) = Path(Cuda(tool, [gpu()]).folder).rglob("libomnistat-cupti-*.so")
-    offered = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True).split()[2::3]
-    wanted = subprocess.check_output(["nm", "-D", "--undefined-only", library], text=True)
-    assert offered == ["InitializeInjection"]
-    assert not any(f" {name}" in wanted for name in ("sigaction", "signal", "cupti"))

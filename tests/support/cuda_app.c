@@ -18,7 +18,12 @@ static void *cupti;
 static int copies;
 
 static int note_cupti(struct dl_phdr_info *library, size_t size, void *unused) {
-    if (strstr(library->dlpi_name, "/libcupti")) copies++, cupti = strdup(library->dlpi_name);
+    if (strstr(library->dlpi_name, "/libcupti")) cupti = strdup(library->dlpi_name);
+    return 0;
+}
+
+static int count_cupti(struct dl_phdr_info *library, size_t size, void *unused) {
+    if (strstr(library->dlpi_name, "/libcupti")) copies++;
     return 0;
 }
 
@@ -28,8 +33,10 @@ static uint64_t now(void) {
     return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
-static void other_request(uint8_t **bytes, size_t *size, size_t *most) { *bytes = malloc(*size = 1 << 16); }
+static void other_request(uint8_t **bytes, size_t *size, size_t *most) { *bytes = malloc(*size = 1 << 16), *most = 0; }
 static void other_complete(void *context, uint32_t stream, uint8_t *bytes, size_t size, size_t valid) {}
+
+static size_t ask(const char *function) { return ((size_t(*)(void))dlsym(cupti, function))(); }
 
 static void show(const char *prefix) {
     char text[256];
@@ -60,6 +67,20 @@ int main(int count, char **arguments) {
                 simulate(gpu, stream, began + start + i * step, began + end + i * step, name);
         } else if (sscanf(line, "until %lu", &end) == 1) {
             while (now() < began + end) usleep(1000);
+        } else if (sscanf(line, "hold at most %lu", &end) == 1) { /* until CUPTI has given back the rest */
+            for (int tries = 0; ask("simulated_held_bytes") > end; usleep(1000))
+                if (++tries == 20000) return 96;
+        } else if (!strncmp(line, "import ", 7)) { /* a library that was linked to some CUPTI */
+            void *library = dlopen(line + 7, RTLD_NOW);
+            uint32_t version = 0;
+            if (library) ((int (*)(uint32_t *))dlsym(library, "cuptiGetVersion"))(&version);
+            printf("%u\n", version);
+        } else if (!strcmp(line, "began")) {
+            printf("%lu\n", began);
+        } else if (!strcmp(line, "flushes")) {
+            printf("%zu\n", ask("simulated_flushes"));
+        } else if (!strcmp(line, "shut down")) {
+            ask("cuptiFinalize");
         } else if (!strcmp(line, "restart")) {
             began = now();
         } else if (!strcmp(line, "unfinished")) {
@@ -69,6 +90,8 @@ int main(int count, char **arguments) {
         } else if (!strncmp(line, "show ", 5)) {
             show(line + 5);
         } else if (!strcmp(line, "copies")) {
+            copies = 0;
+            dl_iterate_phdr(count_cupti, NULL);
             printf("%d of CUPTI\n", copies);
         } else if (!strcmp(line, "fork")) {
             if (!fork()) fclose(fdopen(dup(1), "w")), close(fileno(script)), exit(0);

@@ -1,8 +1,12 @@
 /* A simulated CUPTI. NVIDIA's own header lays out its records, and its calls do what that header says.
-   Records go into two buffers by their stream, so they come back out of order, as real ones do. */
+   Records go into two buffers by their stream, so they come back out of order, as real ones do.
+
+   It also has the faults that PyTorch's developers report of the real one (pytorch/kineto, 1275 and 686): before
+   version 27 it crashes when it is refused a buffer, and it crashes when it is shut down during a flush. */
 #include <cupti_activity.h>
 #include <cupti_version.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -17,7 +21,7 @@ typedef CUpti_ActivityMemcpy6 Copy;
 
 typedef struct Buffer {
     uint8_t *bytes;
-    size_t size, used;
+    size_t size, used, records, most_records;
     uint64_t finished_at;
     struct Buffer *next;
 } Buffer;
@@ -28,9 +32,27 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static Buffer *buffers, *filling[2];
 static char enabled[256];
 static size_t dropped;
+static _Atomic size_t held_bytes, flushes;
+
+#ifndef VERSION
+#define VERSION (getenv("CUPTI_VERSION") ? atoi(getenv("CUPTI_VERSION")) : CUPTI_API_VERSION)
+#endif
 
 CUptiResult cuptiGetVersion(uint32_t *version) {
-    *version = getenv("CUPTI_VERSION") ? atoi(getenv("CUPTI_VERSION")) : CUPTI_API_VERSION;
+    *version = VERSION;
+    return CUPTI_SUCCESS;
+}
+
+size_t simulated_flushes(void) { return flushes; }
+size_t simulated_held_bytes(void) { return held_bytes; }
+
+CUptiResult cuptiFinalize(void) {
+    if (pthread_mutex_trylock(&flushing)) raise(SIGSEGV);
+    pthread_mutex_lock(&lock);
+    request = NULL, complete = NULL;
+    memset(enabled, 0, sizeof enabled);
+    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&flushing);
     return CUPTI_SUCCESS;
 }
 
@@ -74,9 +96,11 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     while (flag && getenv("CUPTI_HANGS")) pause();
     clock_gettime(CLOCK_REALTIME, &now);
     pthread_mutex_lock(&flushing);
+    flushes++;
+    if (getenv("CUPTI_FLUSHES_SLOWLY")) sleep(1);
     pthread_mutex_lock(&lock);
     CUpti_BuffersCallbackCompleteFunc deliver = complete;
-    for (Buffer **link = &buffers, *each; (each = *link);) {
+    for (Buffer **link = &buffers, *each; deliver && (each = *link);) {
         if (flag != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED && each->finished_at > now.tv_sec * 1000000000ull + now.tv_nsec) {
             link = &each->next;
             continue;
@@ -86,25 +110,31 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
         *link = each->next, each->next = due, due = each;
     }
     pthread_mutex_unlock(&lock);
-    for (Buffer *each; (each = due); free(each)) due = each->next, deliver(NULL, 0, each->bytes, each->size, each->used);
+    for (Buffer *each; (each = due); free(each)) {
+        due = each->next;
+        deliver(NULL, 0, each->bytes, each->size, each->used);
+        held_bytes -= each->size;
+    }
     pthread_mutex_unlock(&flushing);
-    return CUPTI_SUCCESS;
+    return deliver ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_OPERATION;
 }
 
 static void store(const void *record, int stream, uint64_t end) {
     CUpti_ActivityKind kind = ((const CUpti_Activity *)record)->kind;
-    size_t size = size_of(kind), most;
+    size_t size = size_of(kind);
     if (!enabled[kind]) return;
     pthread_mutex_lock(&lock);
     Buffer **own = &filling[stream % 2];
-    if (!*own || (*own)->used + size > (*own)->size) {
+    if (!*own || (*own)->used + size > (*own)->size || (*own)->records == (*own)->most_records) {
         Buffer fresh = {.next = buffers};
-        request(&fresh.bytes, &fresh.size, &most);
+        request(&fresh.bytes, &fresh.size, &fresh.most_records);
+        if (!fresh.bytes && VERSION < 27) raise(SIGSEGV);
+        held_bytes += fresh.size;
         *own = fresh.bytes ? (buffers = memcpy(malloc(sizeof fresh), &fresh, sizeof fresh)) : NULL;
     }
     if (*own) {
         memcpy((*own)->bytes + (*own)->used, record, size);
-        (*own)->used += size;
+        (*own)->used += size, (*own)->records++;
         if (end > (*own)->finished_at) (*own)->finished_at = end;
     } else {
         dropped++;

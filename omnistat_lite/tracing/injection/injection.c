@@ -18,8 +18,10 @@
 #define EXIT_SECONDS 3
 #define EXIT_PATIENCE_MS 500
 #define MESSAGE_BYTES 65536
-#define SMALLEST_BUFFER (16 << 10)
-#define BUFFER_DOUBLINGS 6
+#define SMALLEST_BUFFER (32 << 10)
+#define RECORD_BYTES 256
+#define BUFFER_DOUBLINGS 12
+#define LENT_BYTES_A_DOUBLING (256 << 10)
 #define MOST_LENT_BYTES (32 << 20)
 #define CLOCK_SLACK_NS (60 * SECOND_NS)
 
@@ -28,20 +30,23 @@ enum { MEMCPY = 1, MEMSET = 2, CONCURRENT_KERNEL = 10, PEER_MEMCPY = 22 };
 enum { COPY_KIND_AT = 4, SOURCE_AT = 5, TARGET_AT = 6, START_AT = 16, END_AT = 24 };
 enum { COPY_DEVICE_AT = 32, KERNEL_DEVICE_AT = 40, NAME_AT = 104 };
 enum { TO_DEVICE = 1, TO_HOST = 2, TO_ARRAY = 3, ARRAY_TO_HOST = 4, HOST_TO_HOST = 9, TO_PEER = 10 };
-enum { PAGEABLE = 1, PINNED = 2, FORCED = 1, FIRST_UNKNOWN_VERSION = 140000 };
+enum { PAGEABLE = 1, PINNED = 2, FORCED = 1, INVALID_OPERATION = 7 };
+enum { FIRST_VERSION_TO_TAKE_A_REFUSAL = 27, FIRST_UNKNOWN_VERSION = 140000 };
 
 static int (*flush_all)(uint32_t);
 static int (*next_record)(uint8_t *, size_t, uint8_t **);
 static int (*count_dropped)(void *, uint32_t, size_t *);
 
-static pthread_mutex_t sums_lock = PTHREAD_MUTEX_INITIALIZER, exit_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t exit_signal;
+static pthread_mutex_t sums_lock = PTHREAD_MUTEX_INITIALIZER, wake_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake_signal;
 static pthread_t thread;
-static bool exiting;
+static bool exiting, overdrawn; /* under wake_lock */
+static bool may_refuse, may_be_shut_down;
 static pid_t owner;
 static uint64_t began_ns;
 static atomic_size_t lent_bytes;
 static atomic_uint recent_requests;
+static atomic_bool called_back; /* since the last flush began */
 static char refusal[200];
 
 static uint64_t now_ns(clockid_t clock) {
@@ -55,14 +60,36 @@ static struct timespec in(uint64_t ns, clockid_t clock) {
     return (struct timespec){(time_t)(ns / SECOND_NS), (long)(ns % SECOND_NS)};
 }
 
-/* CUPTI keeps a buffer while any record in it is unfinished. So buffers are small while records are few. */
+/* Not through stdio, whose buffers a child inherits at a fork, and prints again when it exits. */
+static void warn(const char *what, const char *why) {
+    char line[2 * sizeof refusal];
+    int length = snprintf(line, sizeof line, "omnistat-lite: warning: %s: %s\n", what, why);
+    if (write(STDERR_FILENO, line, (size_t)length) < 0) return;
+}
+
+static void wake_thread(bool *reason) {
+    pthread_mutex_lock(&wake_lock);
+    *reason = true;
+    pthread_cond_signal(&wake_signal);
+    pthread_mutex_unlock(&wake_lock);
+}
+
+static bool has_surplus(void) { return !may_refuse && atomic_load(&lent_bytes) > MOST_LENT_BYTES; }
+
+/* CUPTI keeps a buffer while any record in it is unfinished. So a buffer takes few records while records are few.
+
+   CUPTI before 12.9 crashes if it gets no buffer. It gets one beyond the limit too, and the thread calls them in. */
 static void lend_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
-    unsigned doublings = atomic_fetch_add(&recent_requests, 1);
-    size_t bytes = (size_t)SMALLEST_BUFFER << (doublings < BUFFER_DOUBLINGS ? doublings : BUFFER_DOUBLINGS);
-    *buffer = atomic_fetch_add(&lent_bytes, bytes) + bytes <= MOST_LENT_BYTES ? malloc(bytes) : NULL;
-    if (!*buffer) atomic_fetch_sub(&lent_bytes, bytes);
+    size_t doublings = atomic_fetch_add(&recent_requests, 1) + atomic_load(&lent_bytes) / LENT_BYTES_A_DOUBLING;
+    size_t records = (size_t)1 << (doublings < BUFFER_DOUBLINGS ? doublings : BUFFER_DOUBLINGS);
+    size_t bytes = records * RECORD_BYTES > SMALLEST_BUFFER ? records * RECORD_BYTES : SMALLEST_BUFFER;
+    *buffer = may_refuse && atomic_load(&lent_bytes) + bytes > MOST_LENT_BYTES ? NULL : malloc(bytes);
+    if (!*buffer && !may_refuse) *buffer = malloc(bytes = SMALLEST_BUFFER);
     *size = *buffer ? bytes : 0;
-    *most_records = 0;
+    *most_records = records;
+    atomic_fetch_add(&lent_bytes, *size);
+    atomic_store(&called_back, true);
+    if (has_surplus() && getpid() == owner) wake_thread(&overdrawn);
 }
 
 static bool is_collective(const char *name) {
@@ -107,11 +134,19 @@ static void take_record(const uint8_t *record, uint64_t latest_ns) {
 static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid_bytes) {
     /* In a forked child the lock may be held by a thread that is not there. */
     if (getpid() != owner) return;
+    atomic_store(&called_back, true);
     size_t dropped = 0;
     uint64_t latest_ns = now_ns(CLOCK_REALTIME) + CLOCK_SLACK_NS;
     count_dropped(context, stream, &dropped);
     pthread_mutex_lock(&sums_lock);
-    for (uint8_t *record = NULL; buffer && !next_record(buffer, valid_bytes, &record);) take_record(record, latest_ns);
+    /* A surplus is only counted, which is quick enough to catch up with any program. */
+    bool surplus = has_surplus();
+    for (uint8_t *record = NULL; buffer && !next_record(buffer, valid_bytes, &record);) {
+        if (surplus)
+            dropped++;
+        else
+            take_record(record, latest_ns);
+    }
     sums_settle();
     sums_drop(dropped);
     pthread_mutex_unlock(&sums_lock);
@@ -148,45 +183,54 @@ static bool send_sums(const char *note, int patience_ms) {
 
 static bool wait_for_exit(void) {
     struct timespec deadline = in(PERIOD_NS, CLOCK_MONOTONIC);
-    pthread_mutex_lock(&exit_lock);
-    while (!exiting && !pthread_cond_timedwait(&exit_signal, &exit_lock, &deadline)) continue;
+    pthread_mutex_lock(&wake_lock);
+    while (!exiting && !overdrawn && !pthread_cond_timedwait(&wake_signal, &wake_lock, &deadline)) continue;
     bool due = exiting;
-    pthread_mutex_unlock(&exit_lock);
+    overdrawn = false;
+    pthread_mutex_unlock(&wake_lock);
     return due;
+}
+
+/* Returns false on proof that another tool has put its callbacks in place of ours, or has shut CUPTI down. */
+static bool flush(uint32_t flag) {
+    if (!atomic_load(&lent_bytes)) return true;
+    atomic_store(&called_back, false);
+    int status = flush_all(flag);
+    bool unanswered = !status && flag == FORCED && !atomic_load(&called_back) && atomic_load(&lent_bytes);
+    return !unanswered && status != INVALID_OPERATION;
+}
+
+/* CUPTI does not tell when another tool takes it over, and a flush then harms that tool. It only stops calling us,
+   as it also does during a long kernel. So each flush waits for a call, which shows that CUPTI is still ours. */
+static bool flush_if_safe(void) {
+    if (!atomic_load(&called_back)) return true;
+    if (has_surplus()) return flush(FORCED);
+    return may_be_shut_down || flush(0);
 }
 
 static void *run(void *unused) {
     pthread_setname_np(pthread_self(), "omnistat-trace");
     if (*refusal) {
-        dprintf(STDERR_FILENO, "omnistat-lite: warning: the command runs untraced: %s\n", refusal);
+        warn("the command runs untraced", refusal);
         send_sums(refusal, 0);
         return unused;
     }
-    while (!wait_for_exit()) {
+    bool ours = true;
+    while (ours && !wait_for_exit()) {
         atomic_store(&recent_requests, 0);
-        flush_all(0);
+        ours = flush_if_safe();
         send_sums(NULL, 0);
     }
-    /* A forced flush returns every buffer, unless another tool has put its callbacks in place of ours. */
-    bool taken_over = !flush_all(FORCED) && atomic_load(&lent_bytes);
-    size_t dropped = 0;
-    count_dropped(NULL, 0, &dropped);
-    pthread_mutex_lock(&sums_lock);
-    sums_drop(dropped);
-    pthread_mutex_unlock(&sums_lock);
+    ours = ours && flush(FORCED);
     const char *note = "the trace ends early, where another tool such as torch.profiler took CUPTI over";
-    if (!send_sums(taken_over ? note : NULL, EXIT_PATIENCE_MS))
-        dprintf(STDERR_FILENO, "omnistat-lite: warning: the trace ends early, since the collector did not answer\n");
+    if (!send_sums(ours ? NULL : note, EXIT_PATIENCE_MS)) warn("the trace ends early", "the collector did not answer");
     return unused;
 }
 
 /* The last flush is the thread's too, so that an exit waits only for a moment, whatever CUPTI does. */
 static void finish(void) {
     if (getpid() != owner) return;
-    pthread_mutex_lock(&exit_lock);
-    exiting = true;
-    pthread_cond_signal(&exit_signal);
-    pthread_mutex_unlock(&exit_lock);
+    wake_thread(&exiting);
     struct timespec deadline = in(EXIT_SECONDS * SECOND_NS, CLOCK_REALTIME);
     if (pthread_timedjoin_np(thread, NULL, &deadline)) pthread_detach(thread);
 }
@@ -208,6 +252,10 @@ static const char *start_cupti(void) {
     if (get_version) get_version(&version);
     if (!set_callbacks || !enable || !flush_all || !next_record || !count_dropped || version >= FIRST_UNKNOWN_VERSION)
         return "this release of CUPTI is not known. Those of CUDA 11.8 to 13 are";
+    may_refuse = version >= FIRST_VERSION_TO_TAKE_A_REFUSAL;
+    /* With this, torch.profiler shuts CUPTI down when it ends, which crashes a flush that is under way. */
+    const char *teardown = getenv("TEARDOWN_CUPTI");
+    may_be_shut_down = teardown && !strcmp(teardown, "1");
     int status = set_callbacks(lend_buffer, take_buffer);
     if (!status) status = enable(CONCURRENT_KERNEL);
     if (!status) status = enable(MEMCPY);
@@ -224,14 +272,14 @@ __attribute__((visibility("default"))) int InitializeInjection(void) {
     owner = getpid();
     began_ns = now_ns(CLOCK_REALTIME);
     sender_open(address);
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&wake_signal, &steady);
     const char *reason = start_cupti();
     if (reason) snprintf(refusal, sizeof refusal, "%s", reason);
     dlerror(); /* so that the application does not find our failed searches there */
 
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&exit_signal, &steady);
     /* The thread must take none of the application's signals. */
     sigset_t all, before;
     sigfillset(&all);

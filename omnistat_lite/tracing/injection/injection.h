@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "old_glibc.h"
+
 #define SECOND_NS UINT64_C(1000000000)
 #define MAX_GPUS 32
 #define MAX_NAME_BYTES 8192

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -15,6 +16,9 @@ static int line = -1;
 static struct stat identity;
 
 void sender_open(const char *address_prefix) { snprintf(prefix, sizeof prefix, "@%s", address_prefix); }
+
+/* glibc has a function `fstat` only since 2.33. */
+static bool identify(struct stat *into) { return !syscall(SYS_fstat, line, into); }
 
 static bool connect_to(const char *name, size_t length) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -27,7 +31,7 @@ static bool connect_to(const char *name, size_t length) {
     /* A program that has closed its standard streams expects to get their numbers back. */
     if (line > STDERR_FILENO &&
         !connect(line, (struct sockaddr *)&address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length)) &&
-        !getsockopt(line, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid() && !fstat(line, &identity))
+        !getsockopt(line, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid() && identify(&identity))
         return true;
     close(line);
     line = -1;
@@ -48,7 +52,7 @@ bool send_message(const char *message, size_t bytes, int patience_ms) {
     for (int attempt = 0; attempt < 2; attempt++) {
         /* The program may have closed our descriptor, and opened a file of its own under that number. */
         struct stat now;
-        if (line >= 0 && (fstat(line, &now) || now.st_ino != identity.st_ino || now.st_dev != identity.st_dev))
+        if (line >= 0 && (!identify(&now) || now.st_ino != identity.st_ino || now.st_dev != identity.st_dev))
             line = -1;
         if (line < 0) find_collector();
         if (line < 0) return false;
