@@ -1,5 +1,6 @@
 """Clocks that step or disagree, and a job that is suspended."""
 
+import json
 import os
 import signal
 import subprocess
@@ -90,12 +91,15 @@ def test_a_restart_between_two_ticks_is_still_a_gap(tool):
 
 
 SPIN_IN_PHASES = """
-import time, omnistat_lite
+import json, time, omnistat_lite
 open("began", "w")
+lengths = []
 for name in ("first", "second"):
     with omnistat_lite.phase(name):
-        end = time.process_time() + 1.5
+        began, end = time.monotonic(), time.process_time() + 1.5
         while time.process_time() < end: pass
+        lengths.append(time.monotonic() - began)
+json.dump(lengths, open("lengths.json", "w"))
 """
 
 
@@ -106,17 +110,23 @@ def test_only_time_in_which_the_job_itself_was_stopped_is_left_out(tool, frozen)
         wait_for((tool.folder / "began").exists, "the application")
         time.sleep(0.5)
         pids = tool.processes(frozen)
-        for number, pause in ((signal.SIGSTOP, 6), (signal.SIGCONT, 0)):
-            for pid in pids:
-                os.kill(pid, number)
-            time.sleep(pause)
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        stopped = time.monotonic()
+        time.sleep(6)
+        lost = 0 if frozen else time.monotonic() - stopped
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
     summary = tool.report()
     reasons = {gap["reason"] for gap in summary["coverage"]["gaps"]}
     assert ("the job was suspended" in reasons) == (not frozen)
     assert ("the collector was stopped, while the job ran on" in reasons) == bool(frozen)
     (node,), (first, second) = summary["nodes"], summary["phases"]
-    assert node["seconds"] == pytest.approx(summary["job"]["seconds"] - (0 if frozen else 6), abs=0.5)
+    assert node["seconds"] == pytest.approx(summary["job"]["seconds"] - lost, abs=0.5)
     assert summary["totals"]["cpu_cores_mean"] == pytest.approx(
         node["cpu_seconds"] / node["seconds"], rel=0.1
     )
-    assert 1.4 <= min(first["seconds"], second["seconds"]) <= max(first["seconds"], second["seconds"]) < 5.5
+    lengths = json.loads((tool.folder / "lengths.json").read_text())
+    lengths[lengths.index(max(lengths))] -= lost
+    assert [first["seconds"], second["seconds"]] == pytest.approx(lengths, abs=0.5)
+    assert min(first["seconds"], second["seconds"]) >= 1.4

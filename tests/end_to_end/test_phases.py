@@ -19,18 +19,26 @@ def spin(seconds):
     while time.process_time() < until:
         pass
 
-times = [time.time()]
+clocks = []
+
+def now():
+    clocks.append((time.time(), time.process_time()))
+
+now()
 with phase("load $x$"):
+    now()
     time.sleep(1.5)
-times.append(time.time())
+    now()
 with phase("train"):
+    now()
     for epoch in range(3):
         with phase("epoch"):
             spin(0.7)
             fom("loss", 3 - epoch)
-times.append(time.time())
+    now()
+now()
 time.sleep(0.5)
-json.dump(times, open("times.json", "w"))
+json.dump(clocks, open("times.json", "w"))
 """
 
 
@@ -40,11 +48,13 @@ def test_nested_phases_get_their_own_figures_and_a_report_of_their_own(tool):
     summary = tool.report()
     load, train, *epochs = summary["phases"]
     assert [each["name"] for each in summary["phases"]] == ["load $x$", "train", "epoch", "epoch", "epoch"]
-    times = json.loads((tool.folder / "times.json").read_text())
-    assert [seconds_of(each) for each in (load["start"], train["start"], train["end"])] == pytest.approx(
-        times, abs=0.1
-    )
-    assert (load["cpu_seconds"], train["cpu_seconds"]) == pytest.approx((0, 2.1), abs=0.15)
+    times, cpu = zip(*json.loads((tool.folder / "times.json").read_text()))
+    for edge, (before, after) in zip(
+        (load["start"], train["start"], train["end"]), zip(times[::2], times[1::2])
+    ):
+        assert before - 0.005 <= seconds_of(edge) <= after + 0.005
+    loading, training = cpu[2] - cpu[1], cpu[4] - cpu[3]
+    assert (load["cpu_seconds"], train["cpu_seconds"]) == pytest.approx((loading, training), abs=0.15)
     for each in summary["phases"]:
         assert each["energy_joules"] == pytest.approx(500 * each["seconds"], rel=0.1)
         assert each["gpu_utilization_percent"] == pytest.approx(60)
@@ -56,7 +66,7 @@ def test_nested_phases_get_their_own_figures_and_a_report_of_their_own(tool):
 
     narrowed = tool.report("--phase", "epoch")
     assert narrowed["job"]["seconds"] == pytest.approx(sum(each["seconds"] for each in epochs), abs=0.005)
-    assert narrowed["totals"]["cpu_seconds"] == pytest.approx(2.1, abs=0.15)
+    assert narrowed["totals"]["cpu_seconds"] == pytest.approx(training, abs=0.15)
     assert narrowed["totals"]["gpu_energy_joules"] == pytest.approx(
         500 * narrowed["job"]["seconds"], rel=0.05
     )
