@@ -11,9 +11,11 @@ import os
 import resource
 import signal
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from omnistat_lite.collector.frames import FrameReader, frame
+from omnistat_lite.collector.late_totals import LateTotal
 from omnistat_lite.collector.recorder import Recorder
 from omnistat_lite.collector.sampler import Sampler, discover
 from omnistat_lite.config.settings import Settings
@@ -35,6 +37,12 @@ class _Batches(Recorder):
         self.sent_ms = -1
         self._output = os.fdopen(os.dup(1), "wb")
         self._untold: dict[tuple[str, str, bool], None] = {}
+        self._totals: dict[Source, LateTotal] = defaultdict(LateTotal)
+
+    def record(self, source: Source, time_ms: int, row: Row) -> None:
+        if source.is_total:
+            time_ms, row = self._totals[source].sample(time_ms, self._clock.now_ms(), row)
+        super().record(source, time_ms, row)
 
     def fail(self, source: str, reason: str) -> None:
         with self._lock:

@@ -37,6 +37,7 @@ class Source:
     series: tuple[str, ...] = ()
     period = 0.0  # seconds; it is read no more often, apart from the first and last sample
     at_phases = False  # a total that is read seldom is also read where a long phase ends
+    is_total = False  # its row is one running total, whose growth must match the time between its samples
     slow = False  # one that is known to block is read in a thread of its own
     longest_read = 0.0  # seconds that such a read may rightly take
     # `tend` is called at this time since boot, and whenever one of these descriptors can be read.

@@ -92,6 +92,12 @@ def test_the_driver_is_asked_no_faster_than_its_values_change(tool, interval):
     assert summary["gpus"][0]["energy_joules"] == pytest.approx(400 * summary["job"]["seconds"], rel=0.01)
 
 
+def test_energy_is_right_though_its_counter_is_read_late(tool):
+    gpu = Gpu()
+    _, cards, window = run(tool, [gpu], "sleep", "1", SLOW_FIRST_ANSWER="1")
+    assert cards["0"]["energy_joules"] == pytest.approx(gpu.joules(*window), rel=0.01)
+
+
 def test_ticks_without_a_gpus_sample_are_not_counted_as_stored(tool):
     switch = tool.folder / "broken"
     gpus = [Gpu(), Gpu(faults=[Fault("error", while_exists=switch)])]
@@ -105,24 +111,32 @@ def test_ticks_without_a_gpus_sample_are_not_counted_as_stored(tool):
 
 
 PHASES = """
-import omnistat_lite, time
-for name in ("first", "second"):
-    with omnistat_lite.phase(name):
-        time.sleep(10)
+import omnistat_lite, pathlib, time
+with omnistat_lite.phase("first"):
+    pathlib.Path("bursts").write_text(f"{int(time.time()) + 2}.3")
+    time.sleep(10)
+with omnistat_lite.phase("second"):
+    time.sleep(10)
 """
 
 
 @pytest.mark.full
 def test_the_energy_of_a_phase_of_10_s_though_samples_miss_every_burst(tool):
     gpu = Gpu(power=square(100, 700, 1, duty=0.5, origin=0.3))  # each sample sees 100 W, and the mean is 400
-    env = simulate_nvidia(tool.folder / "nvidia", [gpu])
+    # The counter's first reading comes some time before the job, so bursts begin only once the job has.
+    env = simulate_nvidia(tool.folder / "nvidia", [gpu]) | {"STEADY_UNTIL": str(tool.folder / "bursts")}
     tool("run", "--no-report", "--interval", "1", tool.python, "-c", PHASES, env=env)
     summary = tool.report()
+    bursts = float((tool.folder / "bursts").read_text())
+
+    def joules(start, end):
+        return 400 * max(bursts - start, 0) + gpu.joules(max(start, bursts), end)
+
     assert [phase["name"] for phase in summary["phases"]] == ["first", "second"]
     for phase in summary["phases"]:
-        truth = gpu.joules(seconds_of(phase["start"]), seconds_of(phase["end"]))
+        truth = joules(seconds_of(phase["start"]), seconds_of(phase["end"]))
         assert phase["energy_joules"] == pytest.approx(truth, rel=0.03)
-    assert summary["gpus"][0]["energy_joules"] == pytest.approx(gpu.joules(*span_of(summary)), rel=0.01)
+    assert summary["gpus"][0]["energy_joules"] == pytest.approx(joules(*span_of(summary)), rel=0.01)
 
 
 @pytest.mark.full

@@ -53,6 +53,7 @@ static int cost_of(const char *function) {
 }
 
 static int refusal(device d, const char *function, int scope) {
+    static int woken;
     int kind = IS_SLICE(d) ? SLICE : number(d, "mig") ? PARENT : WHOLE;
     if (!text(d, "uuid"))
         return INVALID;
@@ -65,6 +66,8 @@ static int refusal(device d, const char *function, int scope) {
     if (!(scope & MEASURES))
         return OK;
     charge(d, function, cost_of(function));
+    if (getenv("SLOW_FIRST_ANSWER") && strstr(function, "PowerUsage") && !woken++)
+        usleep(400000);
     while (has_fault(d, "hang"))
         usleep(10000);
     if (has_fault(d, "segfault")) {

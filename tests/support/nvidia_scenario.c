@@ -66,13 +66,26 @@ static struct load load_of(device d, const char *key) {
     return l;
 }
 
+/* With STEADY_UNTIL, a square load stays at its mean until the time in that file, which may be written later. */
+static struct load at_time(struct load l, long double t) {
+    const char *path = getenv("STEADY_UNTIL");
+    if (!path) return l;
+    long double until = INFINITY;
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%Lf", &until) != 1) until = INFINITY;
+    if (file) fclose(file);
+    if (t < until) l.low = l.high = l.low + (l.high - l.low) * l.duty;
+    return l;
+}
+
 long double level(device d, const char *load) {
-    struct load l = load_of(d, load);
+    struct load l = at_time(load_of(d, load), now());
     long double cycles = (now() - l.origin) / l.period, part = cycles - floorl(cycles);
     return l.low + (l.high - l.low) * (l.is_ramp ? part : part < l.duty);
 }
 
 static long double integral(struct load l, long double t) {
+    l = at_time(l, t);
     long double cycles = (t - l.origin) / l.period, whole = floorl(cycles), part = cycles - whole;
     long double raised = l.is_ramp ? (whole + part * part) / 2 : whole * l.duty + fminl(part, l.duty);
     return l.period * (l.low * cycles + (l.high - l.low) * raised);

@@ -48,6 +48,7 @@ def discover(context: Context) -> list[Source]:
         for device in devices:
             source = DetailSource("nvidia", device.card, part, getattr(device, part), period, context)
             source.at_phases, source.slow = part != "pcie", part == "pcie"
+            source.is_total = part == "energy"
             sources.append(source)
     return sources
 
