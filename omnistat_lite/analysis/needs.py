@@ -37,7 +37,8 @@ class Needs:
         times = [(task.figures.longest_attempt_seconds, task.job.time_limit_seconds) for task in tasks]
         needs.memory_bytes = needs._enough("memory", tasks, memory, least_bytes)
         needs.seconds = needs._enough("time", tasks, times, least_seconds)
-        if peaks := [task.figures.max_cpu_cores for task in tasks if task.figures.max_cpu_cores is not None]:
+        peaks = [task.figures.max_cpu_cores for task in tasks if task.figures.max_cpu_cores is not None]
+        if peaks and all(task.figures.max_cpu_cores is not None or task.failed for task in tasks):
             needs.cores = max(math.ceil(max(peaks) - _CORE_NOISE), 1)
         if (needs.memory_bytes or needs.seconds) and any(task.failed for task in tasks):
             needs.caveats.append("Tasks that failed may need more to finish.")

@@ -8,7 +8,8 @@ from statistics import fmean
 
 from omnistat_lite.analysis.summary import Summary, Totals, WholeNode
 from omnistat_lite.analysis.totals import known_sum
-from omnistat_lite.analysis.units import counted, show
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
+from omnistat_lite.analysis.units import NOT_MEASURED, counted, show
 from omnistat_lite.report.sections.gpus import estimated
 from omnistat_lite.report.sections.words import share
 
@@ -127,12 +128,22 @@ def _host_tiles(summary: Summary) -> list[Tile]:
         return _whole_node_tiles([node.whole_node for node in summary.nodes])
     totals = summary.totals
     granted = "on one node" if len(summary.nodes) > 1 else "granted"
+    cores = _against("CPU cores, mean", totals.cpu_cores_mean, "cores", totals.cpu_cores_allocated, "granted")
+    time = Tile("CPU time", show(totals.cpu_seconds, "seconds"), "over all cores")
+    if nodes_short_of_cpu_time(summary):
+        cores, time = _at_least(cores), _at_least(time)
     return [
-        _against("CPU cores, mean", totals.cpu_cores_mean, "cores", totals.cpu_cores_allocated, "granted"),
+        cores,
         _against("Memory, peak", totals.max_memory_bytes, "bytes", totals.memory_allocated_bytes, granted),
-        Tile("CPU time", show(totals.cpu_seconds, "seconds"), "over all cores"),
+        time,
         _written(totals),
     ]
+
+
+def _at_least(tile: Tile) -> Tile:
+    if tile.value == NOT_MEASURED:
+        return tile
+    return Tile(tile.label, f">= {tile.value}", "a lower bound: see Not available")
 
 
 def _written(totals: Totals) -> Tile:

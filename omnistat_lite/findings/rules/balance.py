@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Loss, NodeEvidence, NotApplicable
 from omnistat_lite.findings.found import Found, by_share, share_of_allocated, share_of_cores
+from omnistat_lite.findings.rules.lower_bound import need_all_cpu_time
 
 _LEAST_POINTS = 15  # between small percentages, a large ratio means little
 
@@ -18,9 +19,9 @@ def imbalance(seen: Evidence) -> Found | None:
     if len(seen.nodes if seen.cpu_only else seen.gpus) < 2:
         raise NotApplicable("the job has no two nodes or GPUs to compare")
     if seen.cpu_only:
-        found, nodes, behind = _apart(
-            {n: 100 * n.cpu / n.cores for n in seen.cpu_nodes() if n.cpu >= 0}, seen
-        )
+        percents = {node: 100 * node.cpu / node.cores for node in seen.cpu_nodes() if node.cpu >= 0}
+        need_all_cpu_time(seen)
+        found, nodes, behind = _apart(percents, seen)
         if found:
             found.nodes, found.explains = nodes, [*nodes, *behind]
             found.core_seconds = sum(share * node.cores * node.seconds for node, share in behind.items())

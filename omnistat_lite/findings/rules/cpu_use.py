@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence, NotChecked
 from omnistat_lite.findings.found import Found, Request, by_share, cores_request, share_of_cores
+from omnistat_lite.findings.rules.lower_bound import need_all_cpu_time
 
 _ONE_CORE = (0.5, 1.35)  # it may wait at times, or have a helper thread
 _LOW_USE_STEPS = (0.45, 0.75)  # the shares unused from which it is a warning, and critical
@@ -28,7 +30,9 @@ def bad_binding(seen: Evidence) -> Found | None:
         return None
     processes, allowed = (fmean(node.crowd[index] for node in nodes) for index in (0, 1))
     threads = fmean(n.usage.cpu_cores_allocated or n.usage.whole_node.logical_cores or 0 for n in nodes)
-    lost = sum((min(n.crowd[0], n.cores) - n.cpu) * n.crowded_share * n.seconds for n in nodes if n.cpu >= 0)
+    short = nodes_short_of_cpu_time(seen.summary)
+    counted = [node for node in nodes if node.cpu >= 0 and node.usage.node not in short]
+    lost = sum((min(n.crowd[0], n.cores) - n.cpu) * n.crowded_share * n.seconds for n in counted)
     return Found(
         ["bad-binding"],
         {"processes": processes, "allowed": allowed, "threads": threads},
@@ -46,6 +50,7 @@ def serial_code(seen: Evidence) -> Found | None:
         return node.cores >= 2 and wanted and max(node.cpu, node.usual_cpu) <= _ONE_CORE[1]
 
     nodes = seen.cpu_nodes()
+    need_all_cpu_time(seen)
     if not nodes or not all(map(is_serial, nodes)):
         return None
     return Found(
@@ -66,6 +71,7 @@ def cpu_contention(seen: Evidence) -> Found | None:
     nodes = [node for node in measured if 100 * node.core_wait >= seen.limits.contention_percent]
     if not nodes:
         return None
+    need_all_cpu_time(seen)  # it tells too many threads from other jobs' competition
     waits, worst = fmean(node.core_wait for node in nodes), max(nodes, key=lambda node: node.core_wait)
     allocated = worst.cores if worst.cores > 0 else worst.usage.whole_node.physical_cores or math.nan
     gpus = [gpu for node in nodes for gpu in node.working_gpus if gpu.seconds]
@@ -85,6 +91,7 @@ def cpu_contention(seen: Evidence) -> Found | None:
 
 def low_cpu_use(seen: Evidence) -> Found | None:
     nodes = [node for node in seen.cpu_nodes() if node.cpu >= 0]
+    need_all_cpu_time(seen)
     if not nodes or 100 * (1 - _unused_share(nodes)) >= seen.limits.low_cpu_percent:
         return None
     used, allocated = fmean(node.cpu for node in nodes), fmean(node.cores for node in nodes)

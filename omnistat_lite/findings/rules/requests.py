@@ -6,6 +6,7 @@ import math
 
 from omnistat_lite.findings.evidence import WHOLE_NODES, Evidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found, Request, cores_request
+from omnistat_lite.findings.rules.lower_bound import need_all_cpu_time
 from omnistat_lite.findings.rules.memory import GIB
 
 _MEMORY_MARGIN = 1.25
@@ -68,6 +69,7 @@ def cpu_request(seen: Evidence) -> Found | None:
     _need_a_full_run(seen, all(node.cores > 0 for node in seen.nodes))
     if seen.found & {"starved-gpu", "bad-binding", "cpu-contention"}:
         raise NotApplicable("the job should first use the cores that it has")
+    need_all_cpu_time(seen)
     busiest = max(seen.steady_nodes(), key=lambda node: node.high_cpu if node.high_cpu >= 0 else -1)
     if not 100 * busiest.high_cpu < seen.limits.cpu_request_percent * busiest.cores:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from omnistat_lite.analysis.summary import NodeUsage, ProcessUsage, Summary
 from omnistat_lite.analysis.totals import known_sum
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.report.sections.words import mean, peak, share, some
 from omnistat_lite.report.tables import Column, Section, tabulate
@@ -46,6 +47,8 @@ def by_node(summary: Summary) -> Section | None:
         columns,
         bar=lambda n: share(mean(n.cpu_cores), n.cpu_cores_allocated),
     )
+    if short := nodes_short_of_cpu_time(summary):
+        section.lines.append(f"The cores and CPU times of {some(sorted(short))} are lower bounds.")
     if totals.read_bytes is not None:
         section.lines.append(remark)
     if cache := max((n.cache_bytes.max for n in summary.nodes if n.cache_bytes), default=0):

@@ -27,6 +27,7 @@ class _Account:
     debt: _Totals = NOTHING
     debt_since: float = 0
     childrens_cpu: float = 0  # what its ended children were seen to use
+    unread_cpu: float = 0  # what they may have used since, until its totals have grown to tell
 
 
 def _add(a: _Totals, b: _Totals) -> _Totals:
@@ -57,6 +58,7 @@ class Accounts:
         self.misses_children = (
             False  # a parent does not wait for its children, so the kernel drops their totals
         )
+        self.lost_step_cpu = 0.0  # about what tasks used after they were last read, which no reaper told
         self.step_cpu: dict[str, float] = defaultdict(float)
         self._accounts: dict[Process, _Account] = defaultdict(_Account)
         self._debtors: set[Process] = set()
@@ -79,6 +81,8 @@ class Accounts:
                 _beyond(inherited, account.inherited),
             )
             account.own_cpu, account.inherited = process.stat.cpu_seconds, inherited
+            if growth[0]:
+                account.unread_cpu = 0
             if process in self._debtors:
                 growth, account.debt = _beyond(growth, account.debt), _beyond(account.debt, growth)
             # Siblings that were never seen are in the growth too, so none gets much more than it could use.
@@ -114,11 +118,17 @@ class Accounts:
                 if pid not in parents:
                     break
                 pid = parents[pid]
+            unread_cpu = account.unread_cpu
+            if process.role is Role.JOB and process.stat.state != "Z":
+                unread_cpu += _could_use(process, now)
             if reaper := running.get(pid):
                 seen = _add(_add(account.inherited, account.debt), (account.own_cpu, *NOTHING[1:]))
                 owing = self._accounts[reaper]
                 owing.debt, owing.debt_since = _add(owing.debt, seen), now
                 owing.childrens_cpu += account.own_cpu * (pid == process.stat.parent)
+                owing.unread_cpu += unread_cpu
                 self._debtors.add(reaper)
                 exited_children[reaper].append(process)
+            elif process.step is not None:
+                self.lost_step_cpu += unread_cpu
         return exited_children

@@ -11,6 +11,7 @@ from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.usage.tree import TreeUsage
 
 _NOTICEABLE_BYTES = 64 << 20
+_NOTICEABLE_CPU_SECONDS, _NOTICEABLE_CPU_SHARE = 0.25, 0.05
 _PAUSE_SECONDS = 2.0
 
 
@@ -30,6 +31,14 @@ class Omissions:
                 "job-cpu",
                 "a process does not wait for its children, as when it ignores SIGCHLD. Without a cgroup, "
                 "CPU time that they used after the last scan is missing",
+            )
+        lost = tree.accounts.lost_step_cpu + tree.steps.unseen_cpu
+        if self._counts_cpu and lost >= max(
+            _NOTICEABLE_CPU_SECONDS, _NOTICEABLE_CPU_SHARE * tree.accounts.job[0]
+        ):
+            note(
+                "step-cpu",
+                "steps ended between two scans. Without a cgroup, part of their CPU time is missing",
             )
         if not self._counts_memory or uptime() < self._due_at:
             return

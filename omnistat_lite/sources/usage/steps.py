@@ -19,6 +19,7 @@ class _Seen:
 
     name: str
     started: float
+    blind_seconds: float  # before the scan that found it, in which nothing looked for new processes
     last_seen: float = 0
     cpu_seconds: float = 0
     fresh: bool = True  # it has changed since the last reading
@@ -31,9 +32,16 @@ class Steps:
         self._context = context
         self._steps: dict[str, _Seen] = {}
         self._updated = 0.0
+        self.last_end = 0.0
+        self.unseen_cpu = 0.0  # an estimate for the steps that came and went between two scans
 
-    def update(self, running: Iterable[Process], cpu_seconds: dict[str, float], on_exit: bool) -> None:
-        """`on_exit` says that a task's end set off this scan, which then gives the time of that end."""
+    def update(
+        self, running: Iterable[Process], cpu_seconds: dict[str, float], on_exit: bool, blind_seconds: float
+    ) -> None:
+        """`on_exit` says that a task's end set off this scan, which then gives the time of that end.
+
+        `blind_seconds` have passed since new processes were last looked for.
+        """
         now = uptime()
         firsts: dict[str, Process] = {}
         for process in running:
@@ -43,13 +51,17 @@ class Steps:
             if step not in self._steps and len(self._steps) >= MAX_STEPS:
                 self._context.note("steps", f"only a node's first {MAX_STEPS} steps are followed")
                 continue
-            seen = self._steps.setdefault(step, _Seen(first.stat.name, first.stat.started))
+            seen = self._steps.setdefault(step, _Seen(first.stat.name, first.stat.started, blind_seconds))
             if first.stat.started <= seen.started + 0.1:  # the task itself, which may have called exec since
                 seen.name = first.step_name or first.stat.name
             seen.last_seen, seen.fresh = now, True
         for step, seen in self._steps.items():
             if seen.last_seen == self._updated and step not in firsts:
                 seen.last_seen, seen.fresh = (now if on_exit else (now + self._updated) / 2) - 1e-6, True
+                self.last_end = now
+                # A step that fits n times between two scans is seen once in n, so it stands for n - 1 more.
+                fits = seen.blind_seconds / max(seen.last_seen - seen.started, 0.01)
+                self.unseen_cpu += max(fits - 1, 0) * cpu_seconds.get(step, 0)
             if seen.cpu_seconds != cpu_seconds.get(step, 0):
                 seen.cpu_seconds, seen.fresh = cpu_seconds[step], True
         self._updated = now

@@ -43,7 +43,7 @@ class TreeUsage:
         self._cost = 0.0
         # Without a cgroup, a task that the scheduler starts and ends unseen is lost.
         self._job_began = uptime() if context.job and context.job.step_variable and not job_groups else 0
-        self._scanned_at = self._due_at = uptime()
+        self._scanned_at = self._due_at = self._looked_at = uptime()
         self._job: list[Process] = []
         # The job's totals start from zero. Our own include our start-up.
         self.accounts.post(self.table.processes, self.table.admit_new(), [], uptime())
@@ -99,7 +99,10 @@ class TreeUsage:
                 self.top.update(job, unseen_cpu)
                 peaks = [each.peak for each in job if each.peak > self._old_peaks.get(each, 0)]
                 self.peak_bytes = max([self.peak_bytes, *peaks])
-            self.steps.update(self.table.processes.values(), self.accounts.step_cpu, on_exit)
+            self.steps.update(
+                self.table.processes.values(), self.accounts.step_cpu, on_exit, now - self._looked_at
+            )
+            self._looked_at = now
             self._due_at = now + min(map(self._pause_for, self._job), default=_QUIET_SECONDS)
             self._cost = time.thread_time() - began
 
@@ -111,11 +114,14 @@ class TreeUsage:
                 self.scan(on_exit, on_exit)
             elif found := self.table.admit_new():
                 self.scan(ours_too=False, found=found)
+            self._looked_at = uptime()
             return on_exit
 
     def tend_at(self) -> float:
         now = uptime()
-        pause = min(self._due_at - now, (now - self._job_began) * _SHARE_OF_AGE, _LONGEST_PAUSE)
+        # A new step is likeliest just after the job's start, or another step's end.
+        since = max(self._job_began, self.steps.last_end) if self._job_began else 0
+        pause = min(self._due_at - now, (now - since) * _SHARE_OF_AGE, _LONGEST_PAUSE)
         return max(now + max(pause, _SHORTEST_PAUSE), self._scanned_at + self._cost / _MAX_CPU_SHARE)
 
     def _pause_for(self, process: Process) -> float:
