@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
 
 STALLED_EXIT_CODE = 75  # EX_TEMPFAIL: it is worth trying again
+_shared = False  # whether the job may have written to our standard error since we last did
 
 
 class OmnistatError(Exception):
@@ -19,6 +21,10 @@ class UsageError(OmnistatError):
     """A wrong flag, setting or query."""
 
     exit_code = 2
+
+
+class StopRefused(UsageError):
+    """The error that `--stop-on` was given where it cannot work. The job does not run without it."""
 
 
 def printable(text: str) -> str:
@@ -44,11 +50,58 @@ def hold_standard_streams() -> None:
             os.open(os.devnull, os.O_RDWR)
 
 
-def tell(message: str) -> None:
-    """Say one line to the user. A closed or full stderr is no reason to fail a job."""
+def line_break(descriptor: int, shared: bool) -> str:
+    """What must be written there so that a new line begins.
+
+    A file shows how it ends. A pipe or a terminal does not, so it gets a break if it is `shared` with a job.
+    """
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            with open(
+                f"/proc/self/fd/{descriptor}", "rb", buffering=0
+            ) as file:  # ours may be for writing only
+                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+                return "" if file.read(1) in (b"", b"\n") else "\n"
+    return "\n" if shared else ""
+
+
+def share_output() -> None:
+    """Note that the job may have left a line of our standard error unfinished, as a progress bar does."""
+    global _shared
+    _shared = True
+
+
+def typed_at_prompt() -> bool:
+    """Enter has then ended the line."""
+    with contextlib.suppress(OSError):
+        return os.tcgetpgrp(2) == os.getpid() != os.getsid(0)
+    return False
+
+
+def share_output_with_script() -> None:
+    """As `share_output`, if a script has called us that writes there too."""
+    for number in (1, 2):
+        with contextlib.suppress(OSError):
+            if (
+                os.path.samefile(f"/proc/{os.getppid()}/fd/{number}", "/proc/self/fd/2")
+                and not typed_at_prompt()
+            ):
+                share_output()
+
+
+def begin_line(text: str = "") -> None:
+    """Write on a fresh line of our standard error. A closed or full one is no reason to fail a job."""
+    global _shared
     if sys.stderr is not None:
         with contextlib.suppress(OSError, ValueError):
-            print(f"omnistat-lite: {printable(message)}", file=sys.stderr, flush=True)
+            sys.stderr.write(line_break(2, _shared) + text)
+            sys.stderr.flush()
+    _shared = False
+
+
+def tell(message: str) -> None:
+    """Say one line to the user."""
+    begin_line(f"omnistat-lite: {printable(message)}\n")
 
 
 def warn(message: str) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from omnistat_lite.cli.report import draw
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.errors import describe, tell
+from omnistat_lite.errors import begin_line, describe, share_output, tell
 from omnistat_lite.job.folder import JobFolder, Recording
 from omnistat_lite.process import refuse_huge_pages, set_name
 from omnistat_lite.store.fallback import profiles_of
@@ -50,6 +50,7 @@ def main() -> None:
     refuse_huge_pages()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a thread for every core, and use none
     gc.set_threshold(100_000)  # the imports ahead make many objects and no garbage
+    share_output()
     folder = JobFolder(Path(sys.argv[1]))
     try:
         from omnistat_lite.analysis.headline import save_headline
@@ -64,6 +65,7 @@ def main() -> None:
             )
         save_headline([Recording(folder, job)], summary)
         try:
+            begin_line()
             print_brief(summary, f"omnistat-lite report --data {shlex.quote(str(folder.path))}", sys.stderr)
         finally:  # the file is wanted even if nobody reads the text
             if "pdf" in sys.argv[4:]:

@@ -13,7 +13,7 @@ import click
 from omnistat_lite import rms
 from omnistat_lite.cli import completion, options
 from omnistat_lite.config.settings import Settings, Thresholds
-from omnistat_lite.errors import OmnistatError
+from omnistat_lite.errors import OmnistatError, StopRefused, share_output_with_script
 from omnistat_lite.process import BOOT_FILE, adopt_orphans, read_stat, set_name
 from omnistat_lite.supervisor.application import Application
 from omnistat_lite.supervisor.waiter import wait
@@ -51,35 +51,42 @@ def run(
       omnistat-lite run -- srun ./my_app --steps 1000
     """
     set_name("omnistat-run")
+    share_output_with_script()
     application = Application()
-    session = None
+    session = refusal = None
     with options.sparing_the_job("the command runs unmonitored"):
         from omnistat_lite.supervisor import named_task
         from omnistat_lite.supervisor.control import Task
+        from omnistat_lite.supervisor.naming import program_name
         from omnistat_lite.supervisor.session import open_session
 
         settings = options.settings_or_defaults(config, data, interval, **flags)
         me = read_stat(os.getpid())
         if not me:
             raise OmnistatError("/proc is not mounted")
-        found, program = rms.detect(os.environ, scheduler), os.path.basename(command[0])
+        found, program = rms.detect(os.environ, scheduler), program_name(command[0])
         task = (
             Task(name, bool(found.job_id()) and not found.in_parallel_step(), marked=True) if name else None
         )
-        session, opened, _ = open_session(
-            settings,
-            found,
-            me,
-            lasting=False,
-            name=program,
-            config=config,
-            stop_on_stall=bool(stop_on),
-            task=task,
-        )
+        try:
+            session, opened, _ = open_session(
+                settings,
+                found,
+                me,
+                lasting=False,
+                name=program,
+                config=config,
+                stop_on_stall=bool(stop_on),
+                task=task,
+            )
+        except StopRefused as error:
+            refusal = error
         if task and task.alone:
             application.environ[os.fsencode(named_task.VARIABLE)] = os.fsencode(
                 named_task.mark_of((me.pid, me.started))
             )
+    if refusal:
+        raise refusal
     if not session:
         with contextlib.suppress(OSError):
             os.waitpid(-1, os.WNOHANG)  # what our starter script forked

@@ -8,7 +8,7 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
-from omnistat_lite.errors import OmnistatError, tell
+from omnistat_lite.errors import OmnistatError, StopRefused, share_output_with_script, tell
 from omnistat_lite.rms.base import calling_script
 from omnistat_lite.supervisor.control import Task
 from omnistat_lite.supervisor.session import open_session
@@ -43,6 +43,8 @@ def start(
       srun ./my_app
       omnistat-lite stop
     """
+    share_output_with_script()
+    refusal = None
     with options.sparing_the_job("the job runs unmonitored", strict):
         settings = (options.settings if strict else options.settings_or_defaults)(
             config, data, interval, **flags
@@ -53,17 +55,23 @@ def start(
             whole, script = script, calling_script(subshells=True)
             alone = bool(found.job_id()) and script.pid != whole.pid and not found.in_parallel_step()
             task = Task(name, alone, marked=False)
-        session, opened, joined = open_session(
-            settings,
-            found,
-            script,
-            lasting=True,
-            name=script.name,
-            config=config,
-            stop_on_stall=bool(stop_on),
-            task=task,
-        )
-        tell(f"{'already ' if joined else ''}collecting job {opened.job} into {opened.folder}")
-        if strict and not opened.whole:
-            raise OmnistatError("monitoring started only in part, and --strict was given")
-        session.close()
+        try:
+            session, opened, joined = open_session(
+                settings,
+                found,
+                script,
+                lasting=True,
+                name=script.name,
+                config=config,
+                stop_on_stall=bool(stop_on),
+                task=task,
+            )
+        except StopRefused as error:
+            refusal = error
+        else:
+            tell(f"{'already ' if joined else ''}collecting job {opened.job} into {opened.folder}")
+            if strict and not opened.whole:
+                raise OmnistatError("monitoring started only in part, and --strict was given")
+            session.close()
+    if refusal:
+        raise refusal

@@ -11,7 +11,7 @@ import click
 
 from omnistat_lite import rms
 from omnistat_lite.cli import options
-from omnistat_lite.errors import STALLED_EXIT_CODE, OmnistatError, tell
+from omnistat_lite.errors import STALLED_EXIT_CODE, OmnistatError, share_output, tell, typed_at_prompt
 from omnistat_lite.job.ending import SUPERVISOR_KILLED
 from omnistat_lite.process import within
 from omnistat_lite.supervisor.session import SupervisorKilled, find_session
@@ -40,6 +40,8 @@ def stop(
     Example:
       omnistat-lite stop
     """
+    if not typed_at_prompt():
+        share_output()
     with options.sparing_the_job("stopping did not finish, but the samples so far are kept", strict):
         settings = (options.settings if strict else options.settings_or_defaults)(config, data)
         detected = rms.detect(os.environ, scheduler)

@@ -27,6 +27,7 @@ _PASSED_ON = {
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 _WITNESS_SECONDS = 0.1
+_NOTICE_SECONDS = 0.3
 
 
 def _read(path: str | int) -> bytes:
@@ -157,10 +158,11 @@ class Application:
         self.peak_bytes = 1024 * peak_kib if own and peak_kib > 1.1 * int(own[0]) else None
 
     def _wait(self, child: int, witness: _Witness | None) -> int:
+        last = None
         while True:
             got = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
             if got.si_signo != signal.SIGCHLD:
-                self._note(got.si_signo)
+                self._note(last := got.si_signo)
                 if not _has_it_already(child, got, witness):
                     with contextlib.suppress(OSError):
                         os.kill(child, got.si_signo)
@@ -168,6 +170,9 @@ class Application:
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 if ended[0] == child:
                     self.status = os.waitstatus_to_exitcode(ended[1])
+                    # A scheduler signals one process after another, and may not have come to us yet.
+                    if self.exit_code == 128 + signal.SIGTERM and last != signal.SIGTERM:
+                        self.take_signals(_NOTICE_SECONDS, [signal.SIGTERM])
                     self.take_signals()
                     return ended[2].ru_maxrss
 
@@ -175,12 +180,15 @@ class Application:
         if number in NOTICES and number not in self._ignored:
             self.on_notice(int(number))
 
-    def take_signals(self, seconds: float = 0) -> bool:
-        """Whether a notice has come, now that there is no application to pass it to."""
-        fresh = False
-        while got := signal.sigtimedwait({*set(NOTICES) - self._ignored, signal.SIGCHLD}, seconds):
+    def take_signals(
+        self, seconds: float = 0, numbers: Sequence[int] = (*NOTICES, signal.SIGCHLD)
+    ) -> set[int]:
+        """Those that have come, now that there is no application to pass them to."""
+        fresh = set()
+        while got := signal.sigtimedwait(set(numbers) - self._ignored, seconds):
             self._note(got.si_signo)
-            fresh, seconds = fresh or got.si_signo != signal.SIGCHLD, 0
+            fresh.add(got.si_signo)
+            seconds = 0
         return fresh
 
     def exit_alike(self) -> NoReturn:

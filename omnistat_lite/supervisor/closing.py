@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import shlex
+import signal
 import socket
 import subprocess
 import time
@@ -18,6 +20,7 @@ from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.process import Clock, our_command, tied_to_us, within
+from omnistat_lite.signals import ENDING_SIGNALS
 from omnistat_lite.store.scratch import sweep
 from omnistat_lite.supervisor.application import Application
 from omnistat_lite.supervisor.control import Line, Status
@@ -26,6 +29,8 @@ from omnistat_lite.supervisor.session import Session, SupervisorKilled
 
 REPORT_SECONDS = 120.0
 HURRIED_SECONDS = 10.0  # schedulers allow about 30 s between their first signal and the kill
+_LEAST_SECONDS = 1.0
+_STOPS = {*ENDING_SIGNALS, signal.SIGINT, signal.SIGQUIT}
 # A report and its VictoriaMetrics were measured to need 40 MiB for a short job's text, 80 MiB for 10,000
 # ticks and 163 MiB for 173,000, and 68 MiB more for a PDF. These leave room for the programs' own pages.
 _TEXT_BYTES, _PDF_BYTES = 96 << 20, 72 << 20
@@ -78,14 +83,19 @@ def _bytes_needed(folder: JobFolder) -> int:
 def _report(application: Application, closed: Status, settings: str) -> None:
     """In a process of its own, so that it can neither crash this one nor keep the job for long."""
     later = f"omnistat-lite report --data {shlex.quote(closed.folder)}"
-    hurried = closed.hurry or bool(application.take_signals())
+    # The script may have lines left to run, so the report takes no more than half of what time there is.
+    left = math.inf if closed.seconds_left is None else closed.seconds_left / 2
+    told = closed.hurry or not application.take_signals().isdisjoint(_STOPS)
+    hurried = told or left < HURRIED_SECONDS
+    seconds = HURRIED_SECONDS if told else min(left, REPORT_SECONDS)
     limit = MemoryLimit.find()
     spare = limit.headroom() - _bytes_needed(JobFolder(Path(closed.folder))) if limit else _PDF_BYTES
     if hurried:  # said first, since the job may be killed at any moment
-        tell(f"the job was told to end, so its full report is left for later: {later}")
+        why = "was told to end" if told else "is close to its time limit"
+        tell(f"the job {why}, so its full report is left for later: {later}")
     elif spare < 0:
         tell(f"the report is left for later, since it would not fit in the job's memory: {later}")
-    if spare < 0:
+    if spare < 0 or seconds < _LEAST_SECONDS:
         return
     server = None if hurried or why_no_server() else closed.binary or "external" * closed.external
     with_pdf = spare >= _PDF_BYTES and not hurried
@@ -94,9 +104,10 @@ def _report(application: Application, closed: Status, settings: str) -> None:
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=2, stderr=2, preexec_fn=tied_to_us()
     ) as child:
-        deadline = time.monotonic() + (HURRIED_SECONDS if hurried else REPORT_SECONDS)
+        deadline = time.monotonic() + seconds
+        stops = {signal.SIGINT} if told else _STOPS  # at a time limit, SLURM sends its TERM twice
         while child.poll() is None:
-            if application.take_signals(1) or time.monotonic() > deadline:
+            if not application.take_signals(0.2).isdisjoint(stops) or time.monotonic() > deadline:
                 child.kill()
     if child.returncode and not hurried:
         sweep()

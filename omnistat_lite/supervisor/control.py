@@ -35,7 +35,7 @@ class Orders(NamedTuple):
     settings: dict[str, Any]
     root: tuple[int, float]  # the pid and start of `run`, or of the script that called `start`
     script_started: float  # seconds after boot
-    name: str
+    name: str | None
     job_id: str | None
     config_file: str | None
     binary: str | None
@@ -61,7 +61,7 @@ class Hold(NamedTuple):
 
     owner: tuple[int, float]
     lasting: bool
-    stop_on_stall: bool = False
+    stop_after: float | None = None  # the caller's --warn-after, if it gave --stop-on
 
 
 class Neighbour(NamedTuple):
@@ -110,6 +110,7 @@ class Status(NamedTuple):
     closed: bool = False  # and was the one to close the job's folder
     stalled: bool = False  # we have ended the job's work
     named: bool = False
+    seconds_left: float | None = None  # until the time limit
 
 
 class ServerAddress(NamedTuple):
@@ -123,6 +124,7 @@ class Failure(NamedTuple):
     """The answer to a request that could not be met."""
 
     text: str
+    stop_refused: bool = False
 
 
 Request = Union[AskStatus, AskServer, Hold, Neighbour, Signalled, Release, Stop]

@@ -16,7 +16,7 @@ import time
 from collections import deque
 from functools import partial
 
-from omnistat_lite.errors import describe
+from omnistat_lite.errors import StopRefused, describe
 from omnistat_lite.job.ending import SCRIPT_ENDED
 from omnistat_lite.process import exit_descriptor, is_alive, read_stat, set_name, short_hostname
 from omnistat_lite.signals import NOTICES, signal_pipe
@@ -26,6 +26,7 @@ from omnistat_lite.supervisor.recording import Recording
 
 READY_SECONDS = 20.0  # then the application starts, and late collectors join
 GATHER_SECONDS = 5.0
+ALL_NODES_SECONDS = 20.0  # for --stop-on, which is refused unless every node of the step has come
 LAST_SAMPLE_SECONDS = 8.0
 log = logging.getLogger(__name__)
 
@@ -73,8 +74,8 @@ class Supervisor:
         try:
             while self._state is not State.DONE:
                 seconds = recording.collectors.tend()
-                for number in recording.collectors.signals - recording.signals:
-                    recording.take_signal(number)
+                while recording.collectors.signals:
+                    recording.take_signal(recording.collectors.signals.pop())
                 seconds = min(seconds, getattr(self, f"_{self._state.name.lower()}")())
                 seconds = min(seconds, recording.writer.journal.tend(), self._deadline - time.monotonic())
                 for key, _ in self._selector.select(max(seconds, 0)):
@@ -119,7 +120,7 @@ class Supervisor:
             self._recording.writer.save()
 
     def _take_signals(self, descriptor: int) -> None:
-        for number in set(os.read(descriptor, 256)) - {signal.SIGCHLD, signal.SIGCONT}:
+        for number in set(os.read(descriptor, 256)) - {signal.SIGCHLD}:
             self._recording.take_signal(number)
 
     # States
@@ -128,7 +129,9 @@ class Supervisor:
         collectors = self._recording.collectors
         settled = len(collectors.ready) + len(collectors.problems) >= len(collectors.nodes)
         if settled or self._recording.job.signal or time.monotonic() >= self._deadline:
-            return self._enter(State.GATHERING, GATHER_SECONDS)
+            stops = any(isinstance(each, control.Hold) and each.stop_after for _, each in self._requests)
+            patient = stops and self._recording.writer.shared
+            return self._enter(State.GATHERING, ALL_NODES_SECONDS if patient else GATHER_SECONDS)
         return math.inf
 
     def _gathering(self) -> float:
@@ -142,23 +145,30 @@ class Supervisor:
         return self._enter(State.COLLECTING)
 
     def _collecting(self) -> float:
-        self._recording.tend_database()
+        recording = self._recording
+        until_survived = recording.tend_notices()
+        recording.tend_database()
+        # Another node's stop may have brought this node's tasks down, before it had looked for the order.
+        if self._requests and isinstance(self._requests[0][1], control.Release):
+            recording.stopping.follow_order(recording.callers)
         # A shell dies of TERM at once, but the program that it started is still owed its grace.
-        if (seconds := self._recording.tend_termination()) < math.inf:
+        if (seconds := recording.stopping.tend_termination()) < math.inf:
             return seconds
         if self._requests:
             line, request = self._requests[0]
             last_run = self._runs.keys() == {line} and not self._script
             if last_run and (request is None or isinstance(request, control.Release)):
-                self._note_end_of_run(request)
+                self._note_end_of_run(line, request)
                 return self._stop(None if request else "'omnistat-lite run' was killed")
             if isinstance(request, control.Stop) and request.collectors:
                 return self._stop(None)
         elif self._is_abandoned():
             self._recording.note_end_of_script()
             return self._stop(SCRIPT_ENDED)
-        callers = [*(self._script or ())[:1], *self._runs.values()]
-        return min(self._recording.tend_watchdog(callers), self._answer_next())
+        seconds = self._answer_next()
+        recording.callers = [*(self._script or ())[:1], *self._runs.values()]
+        # No stop is decided while a caller may be waiting to join or to leave.
+        return min(seconds, until_survived, recording.tend_watchdog() if seconds else 0)
 
     def _stop(self, interruption: str | None) -> float:
         """The request that led here is answered afterwards."""
@@ -193,19 +203,24 @@ class Supervisor:
             return self._script_pause
         recording, (line, request) = self._recording, self._requests.popleft()
         collecting, over = self._state is State.COLLECTING, False
+        stalled = bool(recording.job.stalled_seconds)
         if isinstance(request, control.Hold):
             if not collecting:  # the caller then starts anew
                 recording.end_database()
                 return self._enter(State.DONE)
-            self._hold(line, request)
+            try:
+                self._hold(line, request)
+            except StopRefused as refusal:
+                line.send(control.Failure(str(refusal), stop_refused=True))
+                return 0
         elif isinstance(request, control.Stop):
             if request.server:
                 recording.end_database()
             if not collecting and not recording.database:
                 self._script, over = None, not self._runs
         elif line in self._runs and not isinstance(request, control.AskServer):
-            self._note_end_of_run(request)
-            del self._runs[line]
+            self._note_end_of_run(line, request)
+            stalled = self._runs.pop(line) in recording.stopping.ended
             if over := not self._runs and not self._script:
                 recording.end_database(hurry=request is None)
         if request is None:
@@ -217,16 +232,24 @@ class Supervisor:
         else:
             line.send(
                 self._status()._replace(
-                    warnings=recording.warnings[:], closed=over and recording.writer.closes_folder, over=over
+                    warnings=recording.warnings[:],
+                    stalled=stalled,
+                    closed=over and recording.writer.closes_folder,
+                    over=over,
                 )
             )
             recording.warnings.clear()
         return self._enter(State.DONE) if over else 0
 
     def _hold(self, line: Line, request: control.Hold) -> None:
-        self._held = True
-        if request.stop_on_stall:
-            self._recording.allow_stopping()
+        recording, first, self._held = self._recording, not self._held, True
+        if request.stop_after:
+            recording.allow_stopping(request.owner[0], request.stop_after, first)
+        elif recording.stopping.held_up_by([*recording.callers, request.owner[0]]):
+            recording.warnings.append(
+                "this command joins monitoring that has --stop-on. Since it did not ask for that itself, "
+                "nothing is stopped while it runs"
+            )
         if not request.lasting:
             self._runs[line] = request.owner[0]
         elif not self._script:
@@ -238,9 +261,9 @@ class Supervisor:
             else:
                 self._script_pause = 1.0
 
-    def _note_end_of_run(self, request: control.Request | None) -> None:
+    def _note_end_of_run(self, line: Line, request: control.Request | None) -> None:
         if isinstance(request, control.Release):
-            self._recording.note_command(request, sets_exit_code=not self._script)
+            self._recording.note_command(self._runs[line], request, sets_exit_code=not self._script)
 
     def _status(self) -> Status:
         recording, orders = self._recording, self._orders
@@ -259,10 +282,10 @@ class Supervisor:
             oom_kills=recording.oom.kills,
             whole=bool(orders.binary or external) and len(collectors.ready) == len(collectors.nodes),
             partial=self._state is State.SERVING and bool(recording.unfinished()),
-            hurry=recording.hurried(),
+            hurry=recording.notices.told_to_end,
             warnings=[],
-            stalled=bool(recording.job.stalled_seconds),
             named=recording.job.named,
+            seconds_left=recording.notices.seconds_left(),
         )
 
 

@@ -9,7 +9,6 @@ import os
 import selectors
 import shlex
 import signal
-import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,9 +19,9 @@ from omnistat_lite.collector.headroom import why_lean
 from omnistat_lite.collector.plan import Plan
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import STALLED_EXIT_CODE, OmnistatError
-from omnistat_lite.job.ending import ending_of, take_notices
-from omnistat_lite.process import Clock, in_background, is_alive, pid_space
-from omnistat_lite.signals import ENDING_SIGNALS
+from omnistat_lite.job.ending import ending_of
+from omnistat_lite.job.output import say
+from omnistat_lite.process import Clock, is_alive, pid_space
 from omnistat_lite.supervisor import named_task
 from omnistat_lite.supervisor.collectors import Collectors
 from omnistat_lite.supervisor.control import Orders, Release, Task
@@ -30,14 +29,17 @@ from omnistat_lite.supervisor.database import Database
 from omnistat_lite.supervisor.folder_writer import FolderWriter
 from omnistat_lite.supervisor.interval import auto_interval, overload_warning
 from omnistat_lite.supervisor.limits import why_no_server
-from omnistat_lite.supervisor.termination import Termination
+from omnistat_lite.supervisor.naming import step_name, without_false_hook
+from omnistat_lite.supervisor.notices import Notices
+from omnistat_lite.supervisor.stop_conditions import check_joining, check_recording
+from omnistat_lite.supervisor.stopping import Stopping
 from omnistat_lite.supervisor.watchdog_rounds import WatchdogRounds
 
 if TYPE_CHECKING:
     from omnistat_lite.collector.sender import Sender
 
 MAX_TOLD_STEPS = 2000
-_CTRL_C_MS = 30_000  # a command that fails so soon after Ctrl-C has failed because of it
+_CLOSING_SECONDS = 20.0  # with less than this left before the time limit, only the record is saved
 log = logging.getLogger(__name__)
 
 
@@ -53,11 +55,8 @@ class Recording:
         self._settings = settings = Settings(**orders.settings)
         self.scheduler = rms.named(orders.scheduler, os.environ)
         self.warnings: list[str] = []
-        self.signals: set[int] = set()
-        self._saving_ending: threading.Thread | None = None
         self._sender: Sender | None = None
         self._yield_told = False
-        self._interrupted_ms: int | None = None
         job = self.job = self.scheduler.describe()
         job.id, job.name = orders.job_id or job.id, job.name or orders.name
         job.program, job.working_folder, job.version = orders.name, orders.working_folder, __version__
@@ -73,15 +72,16 @@ class Recording:
             job.name, job.named = task.name, True
             if task.alone:
                 named_task.narrow(job, orders.root, self._node, task.marked, os.environ)
-        self.writer = FolderWriter(job, settings, self._node, self.warnings.append)
+        stored = without_false_hook(settings, orders.working_folder)
+        self.writer = FolderWriter(job, stored, self._node, self.warnings.append)
+        self.notices = Notices(
+            job, self.scheduler, self.writer.folder.notices, self._clock, self._tell_of_time_limit
+        )
+        self.callers = [orders.root[0]]  # the script that called `start`, and the `run` commands under way
         limit = MemoryLimit.find()
         self.oom, self._shortage = OomWatch(limit), why_lean(limit) or why_no_server()
         self.database: Database | None = None
-        # Where each node has a supervisor, they know nothing of each other's collectors.
-        if orders.binary and not job.shared_by and not self._shortage:
-            self.database = Database(
-                Path(orders.binary), job, orders.token, settings, self.writer.folder.log, self.warnings.append
-            )
+        self._open_database()
         plan = Plan(
             replace(job, notes=[], working_folder=None),
             replace(settings, on_finding=None),  # it may hold a secret
@@ -96,7 +96,22 @@ class Recording:
         )
         self.collectors = Collectors(plan, self.scheduler, self.writer, self._clock, selector, self.oom)
         self.watchdog = WatchdogRounds(job, settings, orders.output, orders.working_folder)
-        self._termination: Termination | None = None
+        self.stopping = Stopping(
+            job, self.watchdog, self.writer, self._clock, self.collectors.end_tasks, self._node in job.nodes
+        )
+
+    def _open_database(self) -> None:
+        orders, job = self._orders, self.job
+        # Where each node has a supervisor, they know nothing of each other's collectors.
+        if orders.binary and not job.shared_by and not self._shortage:
+            self.database = Database(
+                Path(orders.binary),
+                job,
+                orders.token,
+                self._settings,
+                self.writer.folder.log,
+                self.warnings.append,
+            )
 
     def begin(self) -> None:
         """The collectors are ready, or have been waited for long enough."""
@@ -134,7 +149,7 @@ class Recording:
         """Keep it scraping, for as long as the job can spare the memory and has not been told to end."""
         yielded = self.collectors.yielded
         self._shortage = self._shortage or yielded.get(self._node or "")
-        if self._shortage or self._saving_ending:
+        if self._shortage or self.notices.told_to_end:
             self.end_database(hurry=True)
         if (self._shortage or yielded) and not self._yield_told:
             self._yield_told = True
@@ -157,74 +172,56 @@ class Recording:
             self.database.tend({node: target for node, target in self.collectors.ready.items() if target})
         return None
 
-    def allow_stopping(self) -> None:
-        obstacles = {
-            "--warn-after is never": not self._settings.warn_after,
-            "each task has its own omnistat-lite": self.job.shared_by,
-            "too little memory can be spared for judging the job": why_lean(MemoryLimit.find()),
-        }
-        if reason := next((reason for reason, holds in obstacles.items() if holds), None):
-            self.warnings.append(f"--stop-on has no effect, since {reason}")
-        self.watchdog.stop_on_stall = not reason
+    def allow_stopping(self, caller: int, wait_seconds: float, first: bool) -> None:
+        """Raises StopRefused."""
+        if not self.stopping.armed:
+            task = self._orders.task and Task(*self._orders.task)
+            check_recording(self.job, self.writer.shared, marked=not task or not task.alone or task.marked)
+        check_joining(first or self.stopping.armed, wait_seconds == self._settings.warn_after)
+        self.stopping.arm(caller)
 
-    def tend_termination(self) -> float:
-        return self._termination.tend() if self._termination else math.inf
-
-    def tend_watchdog(self, callers: list[int]) -> float:
-        """`callers` are the script that called `start`, and the `run` commands that are under way."""
-        if self._termination or not callers or self.job.signal or not self.writer.closes_folder:
+    def tend_watchdog(self) -> float:
+        if not self.callers or self.job.signal:
+            self.stopping.doubt()
             return math.inf
-        folder, now_ms = self.writer.folder.path, self._clock.now_ms()
-        seconds, self.job.stalled_seconds = self.watchdog.tend(
-            folder, self.writer.journals, callers[0], now_ms
-        )
-        if self.job.stalled_seconds:
-            log.warning("the job has stalled, and is ended on request")
-            self.writer.save()
-            since = (self.job.launched_ms - self._clock.offset_ms) / 1000
-            self._termination = Termination(callers, since, self.collectors.end_tasks)
-            return 0
-        return seconds
+        return self.stopping.tend(self.callers)
 
-    def take_signal(self, number: int, script_ran: bool | None = None) -> None:
-        """One that tells the job to end is saved at once."""
-        self.signals.add(number)
-        if number == signal.SIGINT:  # an interactive program may take it and go on
-            self._interrupted_ms = self._clock.now_ms()
-        elif number in ENDING_SIGNALS and not self._saving_ending and self._may_have_ended_it():
-            self.job.signal, self.job.signal_ms = signal.Signals(number).name, self._clock.now_ms()
-            self._save_ending(number, self.job.signal_ms, script_ran or is_alive(*self._orders.root))
+    def take_signal(self, number: int, script_ran: bool = False) -> None:
+        if number == signal.SIGCONT:  # the job has been suspended
+            self.stopping.doubt()
+        else:
+            self.notices.take(number, script_ran or is_alive(*self._orders.root))
+
+    def tend_notices(self) -> float:
+        told = self.notices.told_to_end
+        seconds = self.notices.tend()
+        if told and not self.notices.told_to_end:
+            self._open_database()
+        return seconds
 
     def note_end_of_script(self) -> None:
         """Ask the scheduler why, since a signal that ended the script may reach us too late, or never."""
-        if not self._saving_ending and self.job.exit_code is None and self.job.end_ms is None:
-            self._save_ending(None, self._clock.now_ms(), script_ran=False)
+        if not self.job.signal and self.job.exit_code is None and self.job.end_ms is None:
+            self.notices.ask_why(None, script_ran=False)
 
-    def _save_ending(self, number: int | None, time_ms: int, script_ran: bool) -> None:
-        self._saving_ending = in_background(
-            self.scheduler.save_ending, self.writer.folder.notices, self.job, number, time_ms, script_ran
-        )
+    def _tell_of_time_limit(self) -> None:
+        """At once, since the application may take all the time that is left, and a review more than that."""
+        from omnistat_lite.analysis.more_time import time_limit_verdict
 
-    def _may_have_ended_it(self) -> bool:
-        """A scheduler's signal can reach the command, and end it, before it reaches us."""
-        job = self.job
-        return job.end_ms is None or (job.state == "running" and (job.exit_code or 0) > 128)
+        if not self.writer.shared or self.writer.shared.claim("time-limit"):
+            caller, output = (self.callers or self._orders.root)[0], self._orders.output
+            text = time_limit_verdict(self.job, self.writer.folder, self._clock.now_ms())
+            say(f"/proc/{caller}/fd/2" if output is None else output, text)
 
     def hurried(self) -> bool:
-        """The scheduler has given notice, so the time that is left belongs to the application."""
-        return bool(self.signals - {signal.SIGINT})
+        """The job is about to be ended, so the time that is left belongs to the application."""
+        left = self.notices.seconds_left()
+        return self.notices.told_to_end or (left is not None and left < _CLOSING_SECONDS)
 
-    def note_command(self, release: Release, sets_exit_code: bool) -> None:
+    def note_command(self, caller: int, release: Release, sets_exit_code: bool) -> None:
         if sets_exit_code and not self.job.exit_code:  # of several commands, the first failure
-            self.job.exit_code = STALLED_EXIT_CODE if self.job.stalled_seconds else release.exit_code
-        if self._interrupted_ms and not self.job.signal and self.job.end_ms is None:
-            at_once = self._clock.now_ms() - self._interrupted_ms < _CTRL_C_MS
-            if release.exit_code == 128 + signal.SIGINT or (release.exit_code and at_once):
-                self.job.signal, self.job.signal_ms, self.job.ending = (
-                    "SIGINT",
-                    self._interrupted_ms,
-                    "cancelled",
-                )
+            self.job.exit_code = STALLED_EXIT_CODE if caller in self.stopping.ended else release.exit_code
+        self.notices.take_exit_code(release.exit_code)
         if release.peak_bytes and self._node and self.job.end_ms is None:
             self.writer.event(self._node, metrics.COMMAND_PEAK.name, self._clock.now_ms(), release.peak_bytes)
 
@@ -239,13 +236,11 @@ class Recording:
     def finish(self, interruption: str | None) -> None:
         """The collectors are gone."""
         job, stopped = self.job, self.collectors.stopped.values()
+        self.notices.settle(orderly=interruption is None)
         if not self.hurried():
             self._note_steps()
             if unfinished := self.unfinished():
                 self.warnings.append(f"no last sample from {_some(unfinished)}. The report lists the gap")
-        if self._saving_ending:
-            self._saving_ending.join(2)
-            in_background(take_notices, self.writer.folder.notices, job).join(1)
         job.interruption = f"the job got {job.signal}" if job.signal else interruption
         job.state = "interrupted" if job.interruption else "finished"
         job.ending = ending_of(job, sum(each.oom_kills or 0 for each in stopped) > self.oom.explained)
@@ -266,7 +261,8 @@ class Recording:
         by_node: dict[str, dict[str, float]] = {}
         with contextlib.suppress(OmnistatError):
             for step in self.scheduler.steps(self.job)[-MAX_TOLD_STEPS:]:
-                labels = {"step": step.id, "name": step.name, "told": "scheduler"}
+                name = step_name(step, self.job)
+                labels = {"step": step.id, "name": name, "told": "scheduler"}
                 times = {metrics.STEP_START: step.start_ms, metrics.STEP_END: step.end_ms or now}
                 for node in step.nodes:
                     by_node.setdefault(node, {}).update({m.series(**labels): at for m, at in times.items()})

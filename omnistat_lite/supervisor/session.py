@@ -19,7 +19,7 @@ from typing import Any
 from omnistat_lite import rms
 from omnistat_lite.cgroup import KILLED_FOR_MEMORY
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.errors import OmnistatError, warn
+from omnistat_lite.errors import OmnistatError, StopRefused, warn
 from omnistat_lite.job.ending import SUPERVISOR_KILLED
 from omnistat_lite.process import Stat, ancestors, is_alive, our_command, short_hostname, within
 from omnistat_lite.rms.base import Scheduler
@@ -27,6 +27,7 @@ from omnistat_lite.store.binary import find_binary
 from omnistat_lite.supervisor import control
 from omnistat_lite.supervisor.control import Line, Status
 from omnistat_lite.supervisor.limits import require_room
+from omnistat_lite.supervisor.stop_conditions import can_arm
 
 START_SECONDS = 45.0
 STOP_SECONDS = 60.0
@@ -60,7 +61,7 @@ class Session:
         except EOFError:
             raise SupervisorKilled from None
         if isinstance(answers[0], control.Failure):
-            raise OmnistatError(answers[0].text)
+            raise (StopRefused if answers[0].stop_refused else OmnistatError)(answers[0].text)
         for warning in getattr(answers[0], "warnings", ()):
             warn(warning)
         return answers[0]
@@ -85,7 +86,7 @@ def open_session(
     owner: Stat,
     *,
     lasting: bool,
-    name: str,
+    name: str | None,
     job_id: str | None = None,
     config: str | None = None,
     stop_on_stall: bool = False,
@@ -96,6 +97,7 @@ def open_session(
     It goes on until `owner` ends. Unless it is `lasting`, it also ends when the last session is released.
     `job_id` is the user's own name for a job that has no scheduler. `config` is the settings' file.
     """
+    stop_after = settings.warn_after if stop_on_stall and can_arm(settings) else None
     require_room()
     job = job_id or scheduler.job_id() or owner.pid
     deadline, root = time.monotonic() + START_SECONDS, (owner.pid, owner.started)
@@ -128,7 +130,7 @@ def open_session(
         session = Session(line)
         with contextlib.suppress(SupervisorKilled):
             status = session.ask(
-                round(max(deadline - time.monotonic(), 1)), control.Hold(root, lasting, stop_on_stall)
+                round(max(deadline - time.monotonic(), 1)), control.Hold(root, lasting, stop_after)
             )
             return session, status, listener is None
         session.close()

@@ -22,7 +22,7 @@ class Termination:
     def __init__(self, callers: Collection[int], since: float, end_tasks: Callable[[], None]) -> None:
         """`since` is in seconds after boot. `end_tasks` has the collectors send TERM to the steps' tasks."""
         self._processes = [
-            each for each in _descendants(callers) if each.started >= since and not _is_ours(each)
+            each for each in descendants(callers) if each.started >= since and not _is_ours(each)
         ]
         # srun answers a TERM by killing its tasks at once, so it gets that only after the grace.
         self._steps = [(GRACE_SECONDS, signal.SIGTERM, True), (GRACE_SECONDS + 2, signal.SIGKILL, False)]
@@ -33,6 +33,9 @@ class Termination:
     def tend(self) -> float:
         """The seconds after which to call it again, which are infinite once nothing is left to end."""
         self._processes = [each for each in self._processes if is_alive(each.pid, each.started)]
+        if self._processes:  # one that outlives the TERM may start others
+            living = descendants([each.pid for each in self._processes], with_roots=True)
+            self._processes = [each for each in living if each.state != "Z" and not _is_ours(each)]
         while self._steps and time.monotonic() >= self._began + self._steps[0][0]:
             _, number, only_srun = self._steps.pop(0)
             self._send(number, [each for each in self._processes if each.name == "srun" or not only_srun])
@@ -45,11 +48,16 @@ class Termination:
                     os.kill(process.pid, number)
 
 
-def _descendants(roots: Collection[int]) -> list[Stat]:
+def descendants(roots: Collection[int], with_roots: bool = False) -> list[Stat]:
+    """Without any supervisor and what it has started, since a caller that adopts orphans has those too."""
     children: dict[int, list[Stat]] = {}
+    found = []
     for stat in filter(None, (read_stat(int(name)) for name in os.listdir("/proc") if name.isdigit())):
-        children.setdefault(stat.parent, []).append(stat)
-    found = [child for root in roots for child in children.pop(root, ())]
+        if with_roots and stat.pid in roots:
+            found.append(stat)
+        elif stat.name != "omnistat-watch":
+            children.setdefault(stat.parent, []).append(stat)
+    found += [child for root in roots for child in children.pop(root, ())]
     for process in found:  # it grows as we go
         found += children.pop(process.pid, ())
     return found

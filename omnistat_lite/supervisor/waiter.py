@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from omnistat_lite.errors import describe, hold_standard_streams, warn
+from omnistat_lite.errors import describe, hold_standard_streams, share_output, warn
 from omnistat_lite.supervisor.application import Application
 
 
@@ -20,6 +20,7 @@ def wait(application: Application, control: int, closing: str, command: Sequence
 
     os.set_inheritable(control, False)
     application.on_notice = lambda number: send(f'"Signalled", {number}')
+    share_output()
     application.run(command)
     send(f'"Release", {application.exit_code}, {application.peak_bytes or 0}')
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder, Recording, replacing
+from omnistat_lite.job.output import say
 from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.process import refuse_huge_pages, set_name
 from omnistat_lite.reading.stacks import recent_stacks
@@ -46,6 +47,9 @@ def main() -> None:
         Settings(**orders.settings),
         JobFolder(Path(orders.folder)),
     )
+    if orders.hook_input:
+        _run_hook(orders, settings, orders.hook_input)
+        os._exit(0)
     saved, wait = Path(orders.scratch, "memory"), wait_seconds(settings, job)
     memory = pickle.loads(saved.read_bytes()) if saved.exists() else _Memory(Ledger(1000 * wait))
     lag_ms = round(_WRITING_MS + len(job.nodes) * 2 + 1000 * job.interval_seconds)
@@ -65,11 +69,17 @@ def main() -> None:
         ]
         record = {"format": FORMAT, "time_ms": now_ms, "findings": findings, "phases": judgement.phases}
         draft.write_text(json.dumps(record))
+    answer = Answer((memory.ledger.next_ms(now_ms) - now_ms) / 1000, None)
     for event in events:
-        _tell(event, Recording(folder, job), settings, orders)
-    stalled = next((now_ms - each.current.since_ms for each in events if each.kind == "stopped"), None)
-    pause = (memory.ledger.next_ms(now_ms) - now_ms) / 1000
-    print(json.dumps(Answer(pause, stalled and stalled / 1000)), flush=True)
+        if event.kind != "stopped":
+            _tell(event, Recording(folder, job), settings, orders)
+        elif len(events) == 1:  # the job may resume while the others are told, so the next round decides
+            text = event_text(event, orders.now_ms, wait, "", "")
+            stalled_seconds = (now_ms - event.current.since_ms) / 1000
+            answer = Answer(
+                answer.pause_seconds, stalled_seconds, text, event_json(event, job, orders.now_ms, text)
+            )
+    print(json.dumps(answer), flush=True)
     os._exit(0)
 
 
@@ -81,18 +91,10 @@ def _tell(event: Event, recording: Recording, settings: Settings, orders: Round)
     elif event.kind == "began" and event.current.finding.rule in ("stall", "straggler"):
         stacks = latest_stacks(recent_stacks(recording, fresh=False), now_ms)
     text = event_text(event, now_ms, wait_seconds(settings, recording.job), stacks, str(file))
-    _say(orders, text)
-    finding = event_json(event, recording.job, now_ms, text)
+    say(orders.output, text)
+    _run_hook(orders, settings, event_json(event, recording.job, now_ms, text))
+
+
+def _run_hook(orders: Round, settings: Settings, finding: dict[str, object]) -> None:
     if settings.on_finding and (problem := run_hook(settings, orders.working_folder, finding)):
-        _say(orders, f"omnistat-lite: warning: the command of --on-finding failed: {problem}\n")
-
-
-def _say(orders: Round, text: str) -> None:
-    """In one write, so that it does not mingle with the job's own lines."""
-    with contextlib.suppress(OSError):
-        output = (
-            orders.output
-            if isinstance(orders.output, int)
-            else os.open(orders.output, os.O_WRONLY | os.O_NONBLOCK | os.O_APPEND)
-        )
-        os.write(output, text.encode(errors="replace"))
+        say(orders.output, f"omnistat-lite: warning: the command of --on-finding failed: {problem}\n")

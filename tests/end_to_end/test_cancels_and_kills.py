@@ -1,6 +1,7 @@
 """Jobs that are cancelled, preempted or killed, on a real two-node SLURM."""
 
 import random
+import re
 import signal
 import time
 
@@ -76,6 +77,32 @@ def test_a_job_that_reaches_its_time_limit_keeps_every_sample(slurm, tool):
     assert summary["job"]["ending"] == "time-limit"
 
 
+@full
+def test_every_form_of_job_gets_its_verdict_at_the_time_limit(slurm, tool):
+    waits = "sh -c 'touch $SLURM_JOB_ID.began; exec sleep 600'"
+    lingers = "sh -c 'trap \"\" TERM; touch $SLURM_JOB_ID.began; until [ -e go ]; do sleep 0.2; done'"
+    with_report = [f"omnistat-lite run -- {waits}", f"exec omnistat-lite run -- srun {waits}"]
+    in_step = f"srun omnistat-lite run -- {waits}"
+    others = [
+        f"omnistat-lite start; srun {waits}; omnistat-lite stop",
+        f"exec omnistat-lite run -- {lingers}",
+    ]
+    jobs = {script: slurm.submit(script, "-N2 -t 1") for script in (*with_report, in_step, *others)}
+    wait_for(lambda: len(list(tool.folder.glob("*.began"))) == len(jobs), "the applications", 90)
+    for job in jobs.values():
+        slurm.cluster.ask("scontrol", "update", f"JobId={job}", "EndTime=now+3")
+    verdict = re.compile(r"^omnistat-lite, .*: critical, time-limit: .*\n  -> [^:]*\(--time=", re.MULTILINE)
+    for job in jobs.values():  # the one that lingers has not ended yet
+        wait_for(lambda job=job: verdict.search(slurm.output(job)), "the verdict", 150)
+    (tool.folder / "go").touch()
+    tool.await_no_processes(60)
+    for script, job in jobs.items():
+        output = slurm.output(job)
+        assert len(verdict.findall(output)) == 1, output
+        if script in with_report:
+            assert re.findall(r"--time=[\d:]+", output) == ["--time=00:02:00"] * 3, output
+
+
 def test_a_script_that_ends_without_stop_keeps_every_sample(slurm, tool):
     victim = Victim(slurm, tool, SCRIPTS["start"])
     pause_at_random("leave")
@@ -115,7 +142,8 @@ def test_sampling_goes_on_while_a_preempted_job_writes_its_checkpoint(slurm, too
     summary = victim.wait("FAILED")
     assert (summary["job"]["exit_code"], "checkpoint" in slurm.output(victim.job)) == (7, True)
     assert summary["job"]["state"] == ("interrupted" if name == "TERM" else "finished")
-    assert not (tool.job_folder / "report.pdf").exists()
+    assert ("told to end" in slurm.output(victim.job)) == (name == "TERM")
+    assert (tool.job_folder / "report.pdf").exists() == (name != "TERM")
     assert_nothing_lost(victim, summary)
 
 

@@ -1,0 +1,20 @@
+"""The job's standard error, as the processes that run beside the job reach it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from omnistat_lite.errors import line_break
+
+
+def say(output: int | str, text: str) -> None:
+    """On a line of its own and in one write, so that it does not mingle with the job's own lines.
+
+    `output` is a descriptor, or the path by which a pipe that we must not hold open is reached.
+    """
+    with contextlib.suppress(OSError):
+        flags = os.O_WRONLY | os.O_NONBLOCK | os.O_APPEND
+        descriptor = os.dup(output) if isinstance(output, int) else os.open(output, flags)
+        with open(descriptor, "wb", buffering=0) as stream:
+            stream.write((line_break(descriptor, shared=True) + text).encode(errors="replace"))

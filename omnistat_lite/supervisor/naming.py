@@ -1,0 +1,35 @@
+"""The names that are stored for what a user asked to run. A word that names no program may be a secret."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+from omnistat_lite.config.settings import Settings
+from omnistat_lite.job.facts import Job, Step
+
+_FAILED_START_MS = 3000
+
+
+def program_name(word: str) -> str | None:
+    """None unless it is a program: its shape does not tell a misplaced argument from one."""
+    return os.path.basename(word) if shutil.which(word) else None
+
+
+def step_name(step: Step, job: Job) -> str:
+    """A scheduler names a step after its first word, even if that could not be started."""
+    lasted = step.end_ms is None or step.end_ms - step.start_ms > _FAILED_START_MS
+    unsuspected = job.exit_code == 0 and not re.search(r"[=\s]", step.name)
+    places = step.name, os.path.join(job.working_folder or "/", step.name)
+    return step.name if lasted or unsuspected or any(map(program_name, places)) else ""
+
+
+def without_false_hook(settings: Settings, working_folder: str) -> Settings:
+    """For job.json, which keeps the first word of --on-finding."""
+    word = shlex.split(settings.on_finding)[0] if settings.on_finding else ""
+    if program_name(os.path.join(working_folder, word) if "/" in word else word):
+        return settings
+    return replace(settings, on_finding=None)
