@@ -31,7 +31,7 @@ def test_a_series_of_brief_steps_is_counted_or_called_a_lower_bound(slurm, tool)
     share = summary["totals"]["cpu_seconds"] / truth
     assert len(summary["steps"]) >= 24  # only the first few can slip through
     assert share < 1.05
-    assert share > 0.8 or "a lower bound" in tool("report").stdout
+    assert share > 0.88 or "a lower bound" in tool("report").stdout
 
 
 # It computes until it is told to go on, and then for one second more.

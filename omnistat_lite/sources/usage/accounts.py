@@ -15,6 +15,7 @@ from omnistat_lite.sources.usage.table import Process, Role
 _Totals = tuple[float, ...]  # CPU seconds, and then a process's `io`
 NOTHING: _Totals = (0,) * 7
 _ROUNDING = 0.1  # seconds
+_HALF_A_TICK = 0.005  # seconds that the kernel rounds off a total, which adds up over many steps
 _DEBT_SECONDS = 0.5  # one that stays unpaid for longer never will be: nobody waited for that child
 
 
@@ -130,5 +131,5 @@ class Accounts:
                 self._debtors.add(reaper)
                 exited_children[reaper].append(process)
             elif process.step is not None:
-                self.lost_step_cpu += unread_cpu
+                self.lost_step_cpu += unread_cpu + _HALF_A_TICK
         return exited_children

@@ -26,7 +26,14 @@ def test_a_tasks_last_moments_are_lost_unless_its_daemon_tells_them(state, daemo
         parent.stat = parent.stat._replace(children_cpu_seconds=0.9 if daemon == "tells" else 0)
         accounts.post({1: parent}, [parent], [child], 0.4)
         accounts.post({}, [], [parent], 0.5)
-    assert accounts.lost_step_cpu == pytest.approx(lost)
+    assert accounts.lost_step_cpu == pytest.approx(lost, abs=0.011)
+
+
+def test_what_the_kernel_rounds_off_adds_up_over_many_steps():
+    accounts = Accounts()
+    for _ in range(100):
+        accounts.post({}, [], [task("Z")], 0)
+    assert accounts.lost_step_cpu == pytest.approx(100 * 0.01 / 2)
 
 
 @pytest.mark.parametrize(("blind_seconds", "unseen"), [(0.05, 0), (1, 0.8)])
