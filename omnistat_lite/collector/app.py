@@ -23,7 +23,8 @@ _MAX_SCRAPE_CHARACTERS = 8 << 20  # VictoriaMetrics cuts a scrape off at twice t
 class Backlog:
     """The blocks that VictoriaMetrics has not fetched yet. What is dropped here comes from the journal."""
 
-    def __init__(self) -> None:
+    def __init__(self, seal: str) -> None:
+        self._seal = seal
         self._blocks: deque[Block] = deque()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -36,12 +37,13 @@ class Backlog:
                 self._bytes -= len(self._blocks.popleft().data)
 
     def drain(self) -> Iterator[str]:
-        """A block at a time, so that their text is never held whole."""
+        """A block at a time, so that their text is never held whole. Each line begins with the seal."""
         with self._lock:
             blocks, self._blocks, self._bytes = self._blocks, deque(), 0
         size = 0
         while blocks:
-            text = blocks.popleft().exposition()
+            lines = blocks.popleft().exposition()
+            text = self._seal + lines.replace("\n", f"\n{self._seal}").removesuffix(self._seal)
             if (size := size + len(text)) > _MAX_SCRAPE_CHARACTERS:
                 return
             yield text

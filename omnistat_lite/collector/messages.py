@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import NamedTuple, Union, get_args
 
 HUNG = "the collector hung"  # a gap's reason, which either side may give
 _MARK = "@omnistat-lite "
 
 
+class Target(NamedTuple):
+    """Where to scrape one collector, and the two secrets that it made, which are worthless once it ends."""
+
+    address: str
+    token: str  # it asks this of the scraper, so whoever takes its port learns it
+    seal: str  # it begins each line of its answer with this, which no request holds
+
+    @classmethod
+    def at(cls, address: str) -> Target:
+        """The secrets have the form that `rms.redaction` knows, and the seal can begin a metric's name."""
+        return cls(address, os.urandom(20).hex(), f"s{os.urandom(12).hex()}")
+
+
 class Ready(NamedTuple):
     """The message that a collector has begun, and where it can be scraped."""
 
     pid: int
-    target: str | None  # where to scrape it
+    target: Target | None
     warning: str | None
 
 
@@ -75,6 +89,8 @@ def parse_message(line: str) -> tuple[str, Message] | None:
     """With its node. None for any other line, such as the scheduler's or a library's output."""
     try:
         fields = json.loads(line.partition(_MARK)[2])
+        if fields.get("target"):
+            fields["target"] = Target(*fields["target"])
         return fields.pop("node"), _KINDS[fields.pop("kind")](**fields)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None

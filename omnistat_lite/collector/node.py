@@ -89,7 +89,7 @@ class _NodeCollector:
         if not self._shortage:
             host = self._scheduler.supervisor_address() or plan.supervisor_host
             self._service = Service(plan, collector, None if self._beside_supervisor else host)
-        self._lock = take_lock(plan.token_sha256, self._node)
+        self._lock = take_lock(plan.recording_key, self._node)
         collector.recorder.event(UPTIME, self._clock.at_ms(now := uptime()), now)
         collector.prepare([self._headroom] if self._headroom else [], plan.collector_tag(self._node))
         if collector.inbox:

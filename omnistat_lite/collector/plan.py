@@ -23,7 +23,7 @@ class Plan:
     job: Job
     settings: Settings
     folder: str  # the job's
-    token_sha256: str
+    recording_key: str  # random, and no secret: it tells our sockets from those of other recordings
     supervisor_host: str
     supervisor_node: str | None  # None on a login host
     supervisor: tuple[int, float]  # its pid and start
@@ -43,7 +43,7 @@ class Plan:
 
     def collector_tag(self, node: str) -> str:
         """The part of a collector's address that tells it from those of other nodes and recordings."""
-        return f"{self.token_sha256[:8]}{zlib.crc32(node.encode()):08x}"
+        return f"{self.recording_key[:8]}{zlib.crc32(node.encode()):08x}"
 
     @property
     def journal(self) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ipaddress
 import logging
 import socket
 from typing import TYPE_CHECKING
 
 from omnistat_lite.collector.core import Collector
+from omnistat_lite.collector.messages import Target
 from omnistat_lite.collector.plan import Plan
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.process import within
@@ -30,7 +32,6 @@ class Service:
         from omnistat_lite.collector.app import Backlog, make_app
         from omnistat_lite.web import access, server
 
-        self.backlog = Backlog()
         self.warning: str | None = None
         self._tracing = plan.settings.enable_kernel_trace
         address = (supervisor_host and _address_towards(supervisor_host)) or server.LOOPBACK
@@ -47,10 +48,14 @@ class Service:
                 self.warning += (
                     ", nor is /kernel_trace. Set port and OMNISTAT_TRACE_ENDPOINT_PORT to a free one"
                 )
-        self._listeners, self.target = listeners, server.authority(listeners[0])
+        self._listeners, target = listeners, Target.at(server.authority(listeners[0]))
+        # On another machine, a loopback address would send our token to whoever has that port there.
+        elsewhere = supervisor_host and plan.job.supervisor_alive() is None
+        self.target = None if elsewhere and ipaddress.ip_address(address).is_loopback else target
+        self.backlog = Backlog(target.seal)
         self._app = make_app(collector, self.backlog)
         addresses = [each.getsockname()[0] for each in listeners]
-        access.admit_only_owner(self._app, listeners[0].getsockname()[1], plan.token_sha256, addresses)
+        access.admit_only_owner(self._app, listeners[0].getsockname()[1], target.token, addresses)
 
     def start(self, kernels: KernelRecorder | None) -> None:
         from omnistat_lite.collector.kernel_posts import MAX_BYTES

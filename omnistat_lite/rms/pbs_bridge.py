@@ -21,6 +21,7 @@ from pathlib import Path
 from omnistat_lite.errors import describe
 from omnistat_lite.process import our_command, set_name, tied_to_us
 from omnistat_lite.rms.pbs_task import LAST_LINE, NOT_SHARED
+from omnistat_lite.rms.redaction import redact
 from omnistat_lite.signals import NOTICES
 
 ORDERS_VARIABLE = "OMNISTAT_LITE_ORDERS"
@@ -77,8 +78,18 @@ class _Remote:
                 whole, end, _ = file.read().rpartition(b"\n")
         except OSError:
             return []
+        if (redacted := redact(whole)) != whole:
+            self._overwrite(redacted)
         self.relayed_bytes += len(whole + end)
         return [line for line in whole.split(b"\n") if line]
+
+    def _overwrite(self, lines: bytes) -> None:
+        """The file must keep no secret, since it stays in the job's folder if we are killed."""
+        # With O_DSYNC, NFS writes just these bytes, and not a whole page to which the collector is adding.
+        flags = os.O_WRONLY | os.O_DSYNC
+        with contextlib.suppress(OSError), open(os.open(self._output, flags), "wb") as file:
+            file.seek(self.relayed_bytes)
+            file.write(lines)
 
     def cause(self) -> str:
         complaint = ""

@@ -13,6 +13,7 @@ import requests
 from omnistat_lite import metrics
 from omnistat_lite.errors import OmnistatError, UsageError
 from omnistat_lite.job.facts import END_OF_TIME_MS, Job
+from omnistat_lite.store.pinning import pinning_adapter
 from omnistat_lite.store.server import USERNAME
 
 _TIMEOUT = (5, 330)  # to connect, and for a query that the server itself ends after five minutes
@@ -32,6 +33,7 @@ class Client:
 
     poll_seconds = 0.05
     may_repeat = False  # it may hold a sample twice
+    on_loopback = True  # where anyone may take the port of a server that has ended
 
     def __init__(self, url: str, password: str) -> None:
         self.url = url
@@ -40,6 +42,8 @@ class Client:
         self._session.auth = (USERNAME, password)
         self._session.trust_env = False  # a job's proxy must not get our loopback traffic
         self._session.headers["Accept-Encoding"] = "identity"
+        if self.on_loopback:
+            self._session.mount("http://", pinning_adapter())
 
     @property
     def span(self) -> tuple[int, int]:

@@ -38,6 +38,7 @@ class ExternalClient(Client):
 
     poll_seconds = 0.5
     may_repeat = True
+    on_loopback = False
 
     def __init__(self, settings: Settings, environ: Mapping[str, str] = os.environ) -> None:
         if not settings.external_write_url:

@@ -9,14 +9,14 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.process import tied_to_us
+from omnistat_lite.store.listener import our_listener
 
 if TYPE_CHECKING:
     from omnistat_lite.store.client import Client
@@ -36,7 +36,6 @@ _FLAGS = (
 _READING_FLAGS = ("-memory.allowedBytes=1GB", "-loggerLevel=ERROR")
 _START_SECONDS = 30.0
 _PORT_TRIES = 3
-_LISTENING = "0A"
 
 
 class Server:
@@ -51,14 +50,19 @@ class Server:
         threads: int = 2,
         core: int | None = None,
         frugal: bool = False,
+        newer_flags: Mapping[str, str] | None = None,
     ) -> None:
-        """A `frugal` one collects its garbage early, which saves memory and costs time."""
+        """A `frugal` one collects its garbage early, which saves memory and costs time.
+
+        A version that lacks one of the `newer_flags` passes it over.
+        """
         self.password = password = os.urandom(18).hex()
         environ = {
             "VM_httpAuth_username": USERNAME,
             "VM_httpAuth_password": password,
             # Old versions leave these pages outside the password. One that lacks a key passes it over.
             **{f"VM_{page}AuthKey": password for page in ("metrics", "pprof", "flags")},
+            **{f"VM_{flag.replace('.', '_')}": value for flag, value in (newer_flags or {}).items()},
             "GOMAXPROCS": str(threads),
             **({"GOGC": "10"} if frugal else {}),
         }
@@ -87,7 +91,7 @@ class Server:
     def _await_ready(self, port: int) -> bool:
         deadline = time.monotonic() + _START_SECONDS
         while self.running():
-            if _listeners(port) == {os.geteuid()} and self._knows_password(port):
+            if our_listener(port) and self._knows_password(port):
                 return True
             if time.monotonic() > deadline:
                 self.kill()
@@ -99,6 +103,8 @@ class Server:
         """Another server of this user's may have the port. By hand, so that a supervisor loads no client."""
         login = base64.b64encode(f"{USERNAME}:{self.password}".encode())
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 2) as line:
+            if not our_listener(port):  # it has changed hands
+                return False
             line.sendall(b"GET /api/v1/status/buildinfo HTTP/1.0\r\nAuthorization: Basic %s\r\n\r\n" % login)
             return line.recv(12)[9:] not in (b"", b"401")
         return False
@@ -157,14 +163,6 @@ def _preparation(core: int | None) -> Callable[[], None]:
             os.sched_setaffinity(0, {core})
 
     return prepare
-
-
-def _listeners(port: int) -> set[int]:
-    """Their uids. The port shows in ps before it is bound, and whoever took it first would get our data."""
-    local = f"{int.from_bytes(socket.inet_aton('127.0.0.1'), sys.byteorder):08X}:{port:04X}"
-    with open("/proc/net/tcp") as table:
-        rows = [row.split() for row in table if local in row]
-    return {int(row[7]) for row in rows if row[1] == local and row[3] == _LISTENING}
 
 
 def _free_port() -> int:

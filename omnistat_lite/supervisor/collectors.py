@@ -23,6 +23,7 @@ from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.journal.block import Block
 from omnistat_lite.process import Clock, our_command, read_stat
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler
+from omnistat_lite.rms.redaction import redact
 from omnistat_lite.supervisor.folder_writer import FolderWriter
 from omnistat_lite.supervisor.restarts import CHECK_SECONDS, RestartPolicy
 
@@ -73,7 +74,7 @@ class Collectors:
         self._stopping = False
         self._resumed_ms = 0  # when the supervisor was last told to continue
         signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_resumed_ms", clock.now_ms()))
-        self.ready: dict[str, str | None] = {}  # by node, where to scrape its collector
+        self.ready: dict[str, messages.Target | None] = {}  # by node, where to scrape its collector
         self.stopped: dict[str, messages.Stopped] = {}  # the nodes whose collector has taken a last sample
         self.problems: dict[str, str] = {}  # why a node has none
         self.yielded: dict[str, str] = {}  # why a node's serves no HTTP
@@ -154,11 +155,11 @@ class Collectors:
         if not data:
             self._selector.unregister(run.process.stdout)
             run.process.stdout.close()
-        for line in filter(None, (each.decode(errors="replace").rstrip() for each in lines)):
-            if parsed := messages.parse_message(line):
+        for line in lines:
+            if parsed := messages.parse_message(line.decode(errors="replace")):
                 self._on_message(run, *parsed)
-            else:
-                self._on_other_line(run, line)
+            elif text := redact(line).decode(errors="replace").rstrip():  # it may be a garbled Ready
+                self._on_other_line(run, text)
 
     def _on_other_line(self, run: _Run, line: str) -> None:
         log.warning("%s", line)
@@ -184,7 +185,8 @@ class Collectors:
             return
         self._policy.heard(node)
         if isinstance(message, messages.Ready):
-            log.info("%s: collector %s is ready at %s", node, message.pid, message.target or "no address")
+            address = message.target.address if message.target else "no address"
+            log.info("%s: collector %s is ready at %s", node, message.pid, address)
             run.any_ready, self.ready[node] = True, message.target
             self._policy.ready(node, time.monotonic())
             self.stopped.pop(node, None)

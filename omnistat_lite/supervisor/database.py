@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import os
 import shutil
@@ -13,14 +12,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from omnistat_lite import metrics
+from omnistat_lite.collector.messages import Target
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.job.facts import Job
 from omnistat_lite.process import why_not_on, within
 from omnistat_lite.store.scratch import make_scratch
 from omnistat_lite.store.server import Server
-from omnistat_lite.supervisor.interval import scrape_seconds, server_threads
+from omnistat_lite.supervisor.interval import server_threads
+from omnistat_lite.supervisor.scraping import ScrapeConfig
 
 _MAX_STARTS = 10
 _FILL_SECONDS = 5.0
@@ -39,7 +39,7 @@ class Database:
         job_log: Path,
         warn: Callable[[str], None],
     ) -> None:
-        self._binary, self._job, self._token, self._warn = binary, job, token, warn
+        self._binary, self._job, self._warn = binary, job, warn
         self._verbose = bool(settings.victoria_logfile)
         self._log_file = Path(settings.victoria_logfile or job_log)
         self._core = settings.victoria_corebinding
@@ -48,7 +48,7 @@ class Database:
             self._core = None
         self._scratch: Path | None = None
         self.server: Server | None = None
-        self._targets: dict[str, str] = {}
+        self._targets: dict[str, Target] = {}
         self._starts, self._start_at = 0, 0.0
 
     def address(self) -> tuple[str, str] | None:
@@ -57,7 +57,7 @@ class Database:
     def was_killed(self) -> bool:
         return self.server is not None and self.server.status() == -signal.SIGKILL
 
-    def tend(self, targets: dict[str, str]) -> None:
+    def tend(self, targets: dict[str, Target]) -> None:
         """Have it running, and scraping `targets`."""
         if self.server and not self.server.running():
             log.warning("VictoriaMetrics ended, and is started again")
@@ -76,50 +76,36 @@ class Database:
                 self._starts = _MAX_STARTS
                 self._warn(f"there are no live queries: {describe(error)}")
 
-    def _start(self, targets: dict[str, str]) -> None:
+    def _start(self, targets: dict[str, Target]) -> None:
         self._scratch = self._scratch or make_scratch()
-        self._storage, self._config = self._scratch / "storage", self._scratch / "scrape.yml"
+        self._storage, self._config = self._scratch / "storage", ScrapeConfig(self._scratch, self._job)
         shutil.rmtree(
             self._storage, ignore_errors=True
         )  # after a kill it may hold a receipt without its block
         self._write_config(targets)
         nodes = len(self._job.nodes)
         flags = [
-            f"-promscrape.config={self._config}",
-            "-promscrape.noStaleMarkers",  # they would overwrite real samples
-            "-promscrape.streamParse",  # so that it never holds a whole scrape
+            *self._config.flags,
             f"-memory.allowedBytes={min(128 + nodes, 1024)}MB",  # it counts against the job
             f"-loggerLevel={'INFO' if self._verbose else 'ERROR'}",
         ]
         with _open_log(self._log_file) as file:
             threads = server_threads(nodes, self._job.interval_seconds)
             self.server = Server(
-                self._binary, self._storage, file, flags, threads, self._core, frugal=threads == 1
+                self._binary,
+                self._storage,
+                file,
+                flags,
+                threads,
+                self._core,
+                frugal=threads == 1,
+                newer_flags=self._config.newer_flags,
             )
         self.server.die_first()
 
-    def _write_config(self, targets: dict[str, str]) -> None:
+    def _write_config(self, targets: dict[str, Target]) -> None:
         self._targets = dict(targets)
-        seconds = scrape_seconds(self._job.interval_seconds)
-        shared = {"jobid": metrics.clean_label(self._job.id), "user": metrics.clean_label(self._job.user)}
-        scrape = {
-            "job_name": "omnistat-lite",
-            "metrics_path": "/samples",
-            "scrape_interval": f"{seconds}s",
-            "scrape_timeout": f"{seconds}s",
-            "bearer_token": self._token,
-            # With these three, a scraped series is the very series that an import would make.
-            "honor_timestamps": True,
-            "honor_labels": True,
-            "relabel_configs": [{"action": "labeldrop", "regex": "job"}],
-            "static_configs": [
-                {"targets": [target], "labels": {"instance": node, **shared}}
-                for node, target in targets.items()
-            ],
-        }
-        self._config.write_text(
-            json.dumps({"scrape_configs": [scrape]}, ensure_ascii=False), encoding="utf-8"
-        )
+        self._config.write(targets)
 
     def fill(self, journals: list[Path]) -> None:
         """Import what the scrapes missed, for a few seconds at most. The first reader does the rest."""

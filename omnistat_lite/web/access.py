@@ -1,8 +1,7 @@
-"""Who may connect: the holder of the job's token, the same user over loopback, or a listed address."""
+"""Who may connect: the holder of a collector's token, the same user over loopback, or a listed address."""
 
 from __future__ import annotations
 
-import hashlib
 import hmac
 import ipaddress
 import os
@@ -14,20 +13,13 @@ from flask import Flask, g, request
 from omnistat_lite.web.owner import owner_of
 
 
-def admit_only_owner(
-    app: Flask, port: int, token_sha256: str | None = None, addresses: Sequence[str] = ()
-) -> None:
-    """A collector gets only the token's digest, so nothing that travels to the nodes is a secret.
-
-    `addresses` are all those that the server listens on, which makes the check cheap.
-    """
+def admit_only_owner(app: Flask, port: int, token: str | None = None, addresses: Sequence[str] = ()) -> None:
+    """`addresses` are all those that the server listens on, which makes the check cheap."""
 
     @app.before_request
     def check() -> tuple[dict[str, str], int] | None:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        digest = hashlib.sha256(token.encode()).hexdigest()
         # The token crosses the network in the clear, so it only reads.
-        if token_sha256 and request.method == "GET" and hmac.compare_digest(digest, token_sha256):
+        if token and request.method == "GET" and _bears(token):
             return None
         # The user's own browser is a socket of theirs, and any web page can point its name at loopback.
         if not _names_loopback(request.headers.get("Host", "localhost")):
@@ -42,9 +34,7 @@ def admit_only_owner(
 def require_token(app: Flask, token: str, open_path: str) -> None:
     @app.before_request
     def check() -> tuple[dict[str, str], int, dict[str, str]] | None:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        right = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
-        if right or request.path == open_path:
+        if _bears(token) or request.path == open_path:
             return None
         error = "Access denied: send the collector's token, as Authorization: Bearer TOKEN"
         return {"error": error}, 401, {"WWW-Authenticate": "Bearer"}
@@ -60,6 +50,11 @@ def admit_only_addresses(app: Flask, allowed_ips: str) -> None:
     def check() -> tuple[dict[str, str], int] | None:
         caller = ipaddress.ip_address(request.environ["REMOTE_ADDR"])
         return None if any(caller in each for each in networks) else ({"error": "Access denied"}, 403)
+
+
+def _bears(token: str) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
 
 
 def _names_loopback(host_header: str) -> bool:

@@ -21,6 +21,7 @@ from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.store import archive, scratch, server
+from omnistat_lite.store.client import Client
 from omnistat_lite.supervisor import control
 from omnistat_lite.supervisor.session import live_server
 
@@ -112,7 +113,8 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     job.stdout.readline()
     database = wait_for(lambda: live_server(tool.job_folder), "the job's VictoriaMetrics")
     (config,) = tool.folder.glob("tmp/*/scrape.yml")
-    token = json.loads(config.read_text())["scrape_configs"][0]["bearer_token"]
+    (scrape,) = json.loads(config.read_text())["scrape_configs"]
+    token, seal = scrape["bearer_token"], scrape["metric_relabel_configs"][0]["regex"].partition("(")[0]
     serve = tool.popen("serve")
     serve_port = serve.stdout.readline().strip().rpartition(":")[2]
 
@@ -147,7 +149,7 @@ def test_a_stranger_cannot_read_write_or_stop_and_sees_no_secret(tool):
     tool.kill_processes()
     shown += "".join(job.communicate() + serve.communicate()).encode()
     shown += b"".join(path.read_bytes() for path in tool.data.rglob("*") if path.is_file())
-    assert [secret for secret in (token, database.password) if secret.encode() in shown] == []
+    assert [secret for secret in (token, seal, database.password) if secret.encode() in shown] == []
     assert {path.stat().st_mode & 0o777 for path in tool.folder.glob("tmp/*")} == {0o700}
 
 
@@ -190,6 +192,13 @@ def test_whoever_takes_the_servers_port_first_is_sent_nothing(tool, monkeypatch)
         ours = server.Server(tool.program.with_name("victoria-metrics"), tool.folder / "storage", log)
         ours.kill()
     assert not ours.client.url.endswith(f":{ports[0]}")
+
+
+@pytest.mark.root
+def test_a_new_client_sends_nothing_to_a_stranger_at_the_servers_port(tool):
+    (port,) = free_ports(1)
+    with held_by_stranger(tool, HOLD_PORT, port), pytest.raises(OmnistatError, match="stopped answering"):
+        Client(f"http://127.0.0.1:{port}", "password").request("/api/v1/labels", timeout=2)
 
 
 def test_a_link_among_the_temporary_folders_is_not_followed(tmp_path, monkeypatch):
