@@ -117,13 +117,18 @@ def load_headline(recordings: Sequence[Recording]) -> Figures | None:
 
 
 def journal_files(recording: Recording) -> list[os.stat_result]:
-    return [path.stat() for path in recording.folder.journal.glob("*.journal")]
+    folders = (recording.folder, *(recording.other_parts or ()))
+    return [path.stat() for folder in folders for path in folder.journal.glob("*.journal")]
 
 
 def _covered(recordings: Sequence[Recording]) -> list[list[int]]:
-    """Each recording's start and end. One with no end may only have fallen silent, so its size stands in."""
+    """Each recording's start and end. One with no end may only have fallen silent, so its size stands in.
+
+    One that was summed up with other folders has their number too, since they are not in sight everywhere.
+    """
     return [
         [each.job.start_ms, each.job.end_ms or sum(file.st_size for file in journal_files(each))]
+        + ([len(each.other_parts)] if each.other_parts else [])
         for each in recordings
     ]
 

@@ -14,6 +14,7 @@ from omnistat_lite.analysis.curves import total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.kernels import Kernels
+from omnistat_lite.analysis.lost_profiles import find_losses
 from omnistat_lite.analysis.merits import find_merits
 from omnistat_lite.analysis.nodes import node_usage
 from omnistat_lite.analysis.phases import find_phases, spans_of
@@ -133,6 +134,7 @@ def summarize(
     if summary.job.suspended_seconds > 0:
         summary.notes.append(_SUSPENDED.format(show(summary.job.suspended_seconds, "seconds")))
     time_use, kernels = TimeUse(phases), Kernels(summary, window, plots)
+    lost_stacks, lost_kernels = find_losses(reader, profiles, attempts, window)
     for done, samples in enumerate(fetch_nodes(reader, job.id, list(job.nodes), ticks), 1):
         here = [each for each in attempts if samples.node in each.job.nodes]
         bounds = [each.bounds for each in here]
@@ -144,8 +146,12 @@ def summarize(
         )
         time_use.add(samples.node, stacks, result.readings)
         traces = NodeTraces(window, profiles.read(samples.node, kernels=True) if profiles else ())
-        kernels.add(samples.node, traces, result.gpus, result.readings)
-        on_node(result._replace(traces=traces.gpus))
+        # A trace whose end was lost must not be taken for one that ended while its GPU worked on.
+        working = [] if samples.node in lost_kernels.nodes else result.gpus
+        kernels.add(samples.node, traces, working, result.readings)
+        if not lost_stacks.can_be_judged(samples.node):
+            result = result._replace(stacks=NodeStacks())
+        on_node(result._replace(traces=traces.gpus if lost_kernels.can_be_judged(samples.node) else {}))
         for attempt in here:
             coverage = node_coverage(samples, attempt.job, attempt.bounds, window.part)
             summary.coverage.expected_samples += coverage.expected_samples
@@ -154,11 +160,17 @@ def summarize(
         if progress:
             progress(done, len(job.nodes))
     kernels.finish(reader)
+    lost_stacks.tell(summary)
+    lost_kernels.tell(summary)
+    if lost_kernels.nodes:
+        for usage in (*summary.kernels, *summary.copies):
+            usage.at_least = True
     summary.job.ending = ending_of(job, sum(node.oom_kills or 0 for node in summary.nodes))
     summary.notes = list(dict.fromkeys(summary.notes))
     summary.phases = plots.phases.usages(run if summary.job.suspended_seconds else None)
     summary.totals = totals(job, run.seconds, summary.nodes, summary.gpus)
     time_use.fill(summary)
+    summary.ranks = [rank for rank in summary.ranks if lost_stacks.can_be_judged(rank.node)]
     return summary, replace(plots.build(), flame=time_use.flame)
 
 

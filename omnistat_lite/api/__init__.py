@@ -17,7 +17,7 @@ from omnistat_lite.findings import review
 from omnistat_lite.job.facts import Job
 from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.report.query_result import label_names, series_of
-from omnistat_lite.store.fallback import profiles_of
+from omnistat_lite.store.fallback import journals_of, profiles_of, refresh
 from omnistat_lite.store.fill import fill
 from omnistat_lite.store.server_reader import ServerReader
 
@@ -74,8 +74,8 @@ class OpenJob:
             raise OmnistatError("this job has been closed. Call open_job again.")
         newest = self._recordings[-1]
         if newest.job.end_ms is None:
-            newest.job = newest.folder.load()
-            fill(self._client, [newest.folder.journal])
+            refresh(newest)
+            fill(self._client, journals_of(newest))
         newest.job.adopt(self._settings)
         return [each.job for each in self._recordings]
 

@@ -13,7 +13,7 @@ import click
 from omnistat_lite.cli import completion, options
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import tell
-from omnistat_lite.job.folder import JobFolder, NoSuchJob
+from omnistat_lite.job.folder import NoSuchJob, is_job_folder
 from omnistat_lite.reading.opening import opened_samples
 from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.fallback import profiles_of
@@ -61,7 +61,7 @@ def compare(a: str, b: str, pdf: Path | None, data: str | None, config: str | No
 
 
 def _holds_a_job(folder: Path) -> bool:
-    return os.path.exists(JobFolder(folder).facts) or holds_database(folder)
+    return is_job_folder(folder) or holds_database(folder)
 
 
 def _read(run: str, is_folder: bool, settings: Settings) -> tuple[Summary, Timeline]:

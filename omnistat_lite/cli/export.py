@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
 import click
 
 from omnistat_lite import metrics
+from omnistat_lite.analysis.listing import state_of
 from omnistat_lite.cli import options
 from omnistat_lite.errors import warn
+from omnistat_lite.job.folder import Recording
+from omnistat_lite.journal.losses import Loss
 from omnistat_lite.reading.choice import choose_attempts, choose_job
 from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.store.fallback import journals_of, profiles_of
+
+
+def _warn_of_losses(kind: str, chosen: list[Recording], losses: Callable[[str], list[Loss]]) -> bool:
+    """A running job's newest blocks may still be on their way."""
+    ended = (each for each in chosen if state_of(each) != "running")
+    nodes = [node for node in dict.fromkeys(n for each in ended for n in each.job.nodes) if losses(node)]
+    if nodes:
+        warn(f"some {kind} of {', '.join(nodes)} were lost, so these are only the rest. The report says when")
+    return bool(nodes)
 
 
 @click.command()
@@ -39,9 +52,9 @@ def export(
         from omnistat_lite.report.folded_stacks import write_stacks
 
         chosen = choose_attempts(choose_job(settings, job_id, bool(data)), attempt)
-        if not write_stacks(
-            profiles_of(chosen), dict.fromkeys(n for c in chosen for n in c.job.nodes), sys.stdout
-        ):
+        profiles, nodes = profiles_of(chosen), dict.fromkeys(n for c in chosen for n in c.job.nodes)
+        lost = _warn_of_losses("stacks", chosen, profiles.lost_stacks)
+        if not write_stacks(profiles, nodes, sys.stdout) and not lost:
             warn(f"job {chosen[-1].job.id} has no stacks: it was too short, or they were off")
         return
     if kernels:
@@ -49,6 +62,8 @@ def export(
 
         chosen = choose_attempts(choose_job(settings, job_id, bool(data)), attempt)
         journals = [journal for each in chosen for journal in journals_of(each)]
+        kept = profiles_of(chosen)
+        _warn_of_losses("kernels", chosen, lambda node: kept.lost_kernels(node, {}))
         write_kernels(journals, dict.fromkeys(n for each in chosen for n in each.job.nodes), sys.stdout)
         return
     from omnistat_lite.report.samples_csv import write_samples

@@ -21,7 +21,7 @@ from omnistat_lite.job.folder import NO_FOLDER, Recording, not_found, survey
 from omnistat_lite.reading.central import with_stored
 from omnistat_lite.reading.choice import OldData, binary_at_hand, choose_attempts, choose_job
 from omnistat_lite.reading.opening import opened_samples
-from omnistat_lite.store.fallback import profiles_of
+from omnistat_lite.store.fallback import profiles_of, with_all_parts
 from omnistat_lite.store.private import private_server
 
 MOST_WARNINGS = 3
@@ -60,6 +60,7 @@ def jobs(
     folder = Path(settings.victoria_datadir)
     recordings, damaged = survey(folder)
     _warn_of([str(error) for error in damaged])
+    recordings = with_all_parts(folder, recordings)
     old = click.get_current_context().with_resource(OldData(settings))
     recordings = _with_old(recordings, old, job_id)
     if settings.external_victoria:

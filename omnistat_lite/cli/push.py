@@ -11,9 +11,11 @@ from omnistat_lite.analysis.listing import state_of
 from omnistat_lite.analysis.units import counted
 from omnistat_lite.cli import options
 from omnistat_lite.errors import OmnistatError, describe, tell
-from omnistat_lite.job.folder import find_recordings, survey
+from omnistat_lite.job.folder import survey
+from omnistat_lite.reading.choice import recordings_in
 from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.external import ExternalClient, NotTaken
+from omnistat_lite.store.fallback import with_all_parts
 from omnistat_lite.store.upload import upload
 
 
@@ -32,7 +34,8 @@ def push(data: str | None, job_id: str | None, config: str | None) -> None:
     server = ExternalClient(settings)
     folder = Path(settings.victoria_datadir)
     recordings, damaged = ([], []) if job_id else survey(folder)
-    recordings = recordings or find_recordings(folder, rms.spellings(job_id) if job_id else None)
+    recordings = [] if job_id else with_all_parts(folder, recordings)
+    recordings = recordings or recordings_in(folder, rms.spellings(job_id) if job_id else None)
     failures = len(damaged)
     for problem in damaged:
         tell(str(problem))

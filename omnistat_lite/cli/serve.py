@@ -14,6 +14,7 @@ from omnistat_lite.cli import options
 from omnistat_lite.errors import OmnistatError, tell
 from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.signals import signal_pipe
+from omnistat_lite.store.fallback import journals_of, refresh
 from omnistat_lite.store.fill import fill
 
 _REFRESH_SECONDS = 5.0
@@ -86,6 +87,7 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
         )
         tell(f"serving job {job.id}, sampled from {' to '.join(when)}. Ctrl-C ends this")
         while not select.select([stopped], [], [], None if job.end_ms else _REFRESH_SECONDS)[0]:
-            job = recording.folder.load()
-            if fill(client, [recording.folder.journal]):
+            refresh(recording)
+            job = recording.job
+            if fill(client, journals_of(recording)):
                 _, last_ms = client.sample_range(job) or (first_ms, last_ms)

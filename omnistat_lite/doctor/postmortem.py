@@ -45,7 +45,7 @@ def explain_job(data: Path, job_id: str) -> Iterator[Check]:
     for folder in _choose(data, job_id):
         yield Check(Verdict.OK, "folder", str(folder.path))
         try:
-            job = folder.load()
+            job = folder.load_saved()
         except OmnistatError as error:
             job = None
             yield Check(Verdict.FAILED, "job.json", str(error))
@@ -61,7 +61,7 @@ def _choose(data: Path, job_id: str) -> list[JobFolder]:
     damaged = []
     for folder in list_folders(data):
         try:
-            folder.load()
+            folder.load_saved()
         except OmnistatError:
             if job_id in ("", folder.path.name, folder.path.name.partition(".")[0]):
                 damaged.append(folder)
@@ -71,6 +71,7 @@ def _choose(data: Path, job_id: str) -> list[JobFolder]:
         if not damaged:
             raise
         whole = []
+    whole = [each for each in whole if each.folder not in damaged]
     if damaged and not job_id:
         newest = max(damaged, key=lambda folder: folder.path.stat().st_mtime)
         if not whole or newest.path.stat().st_mtime * 1000 > whole[-1].job.start_ms:

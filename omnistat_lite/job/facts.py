@@ -91,7 +91,7 @@ class Job:
     launched_ms: int = 0  # no sample is older
     start_ms: int = 0
     end_ms: int | None = None
-    state: str = "running"  # then "finished" or "interrupted"
+    state: str = "running"  # then "finished" or "interrupted"; "unknown" if only samples are left
     interruption: str | None = None
     exit_code: int | None = None
     signal: str | None = None  # the first that told the job to end
@@ -101,6 +101,10 @@ class Job:
     notes: list[str] = field(default_factory=list)
     recorded_by: str = "omnistat-lite"  # or "omnistat", which measures only whole nodes
     supervisor: tuple[str, int, float] | None = None  # its pid space, pid and start, to see if it lives
+    # Where the supervisor would make a fallback folder
+    supervisor_host: str | None = None
+    temporary_folders: list[str] = field(default_factory=list)
+    continues: str | None = None  # in a fallback folder, the job's folder that has the earlier samples
 
     @property
     def whole_nodes_only(self) -> bool:

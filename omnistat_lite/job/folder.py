@@ -8,9 +8,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from omnistat_lite import __version__
@@ -18,6 +19,9 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, warn
 from omnistat_lite.job.ending import take_notices
 from omnistat_lite.job.facts import Job
+from omnistat_lite.job.recovery import copy_of_facts, recover
+from omnistat_lite.journal.segment import SegmentWriter
+from omnistat_lite.process import Clock
 
 FORMAT = 1
 MAX_FACTS_BYTES = 32 << 20
@@ -25,6 +29,10 @@ MAX_FACTS_BYTES = 32 << 20
 
 class NoSuchJob(OmnistatError):
     """The data folder could be read, and the job is not in it."""
+
+
+class DamagedFacts(OmnistatError):
+    """A folder's job.json is missing, or cannot be understood."""
 
 
 @contextlib.contextmanager
@@ -41,6 +49,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def _folder_name(job_id: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", job_id)[:200]
+
+
+def _program_of(command: str) -> str | None:
+    """Its arguments may hold a secret, and so may a first word that is no program, such as TOKEN=x."""
+    word = shlex.split(command)[0]
+    return word if os.path.isfile(word) or shutil.which(word) else None
 
 
 @dataclass(frozen=True)
@@ -112,16 +126,19 @@ class JobFolder:
             "format": FORMAT,
             **asdict(job),
             "versions": {"omnistat-lite": __version__, "python": sys.version.split()[0]},
-            # A script's arguments may hold a secret.
             "settings": {
                 **asdict(settings),
-                **{key: line and shlex.split(line)[0] for key, line in commands.items()},
+                **{key: line and _program_of(line) for key, line in commands.items()},
             },
         }
         self._write(record)
 
     def amend(self, job: Job) -> None:
         """Save the facts anew, under the versions and settings that they had."""
+        block = copy_of_facts(job, Clock().now_ms())
+        segment = SegmentWriter(self.journal, "supervisor", block.writer)
+        with contextlib.suppress(OSError), contextlib.closing(segment):
+            segment.append(block)
         self._write({**json.loads(self.facts.read_bytes()), **asdict(job)})
 
     def _write(self, record: dict[str, object]) -> None:
@@ -129,6 +146,20 @@ class JobFolder:
             draft.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")
 
     def load(self) -> Job:
+        """From job.json, or else from the journals."""
+        try:
+            return self.load_saved()
+        except DamagedFacts:
+            if os.access(self.journal, os.R_OK | os.X_OK) and (job := recover(self.journal)):
+                return self._with_notices(job)
+            raise
+
+    def _with_notices(self, job: Job) -> Job:
+        if job.end_ms is None or job.ending == "unknown":  # the scheduler's answer may have come late
+            take_notices(self.notices, job)
+        return job
+
+    def load_saved(self) -> Job:
         try:
             if self.facts.stat().st_size > MAX_FACTS_BYTES or not self.facts.is_file():
                 raise ValueError(f"not a file of at most {MAX_FACTS_BYTES >> 20} MiB")
@@ -141,11 +172,9 @@ class JobFolder:
                     "version": record.get("version") or record.get("versions", {}).get("omnistat-lite"),
                 }
             )
-            if job.end_ms is None or job.ending == "unknown":  # the scheduler's answer may have come late
-                take_notices(self.notices, job)
-            return job
+            return self._with_notices(job)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise OmnistatError(
+            raise DamagedFacts(
                 f"cannot read {self.facts} ({describe(error)}). Restore it from a copy of the folder; "
                 "'omnistat-lite doctor --job' shows what the rest holds."
             ) from None
@@ -160,6 +189,9 @@ class Recording:
 
     folder: JobFolder
     job: Job
+    # The other folders that hold a part of its record, once they have been looked for
+    other_parts: list[JobFolder] | None = field(default=None, init=False, compare=False)
+    unseen_parts: list[str] = field(default_factory=list, init=False, compare=False)
 
 
 def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
@@ -184,9 +216,13 @@ def find_recordings(data: Path, spellings: set[str] | None) -> list[Recording]:
     return found
 
 
+def is_job_folder(path: Path) -> bool:
+    return os.path.exists(JobFolder(path).facts) or any(path.glob("journal/*.journal"))
+
+
 def list_folders(data: Path, pattern: str = "*") -> list[JobFolder]:
     """Those that have lost their job.json too."""
-    if os.path.exists(JobFolder(data).facts) or any(data.glob("journal/*.journal")):
+    if is_job_folder(data):
         return [JobFolder(data)]
     folders = [JobFolder(path) for path in sorted(data.glob(pattern))]
     return [each for each in folders if os.path.exists(each.facts) or os.path.isdir(each.journal)]

@@ -99,6 +99,10 @@ class Block(NamedTuple):
             offset = end
         return labels, tables
 
+    def opening(self, size: int) -> bytes:
+        """The first bytes of its payload."""
+        return zlib.decompressobj().decompress(self.data[HEADER.size :], size)
+
     def unpack(self) -> tuple[dict[str, str], list[Table]]:
         labels, tables = self.packed_tables()
         return dict(labels), [
@@ -110,8 +114,11 @@ class Block(NamedTuple):
 
         Scrapes and imports both use this, so they yield the very same series. It is written out here
         because prometheus_client is twenty times dearer and can shift a timestamp by a millisecond.
+        A block that only the journal keeps has no text.
         """
         labels, tables = self.unpack()
+        if not any(table.indexed for table in tables):
+            return ""
         shared = metrics.label_text(labels)
         texts, count = [], 0
         for table in tables:

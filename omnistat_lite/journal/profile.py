@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from omnistat_lite.journal.block import MALFORMED, UNINDEXED, Block, Table
-from omnistat_lite.journal.segment import file_name, list_segments, new_writer_id, read_segment
+from omnistat_lite.journal.kernels import ledger_entries
+from omnistat_lite.journal.losses import Chain, Loss
+from omnistat_lite.journal.segment import FORWARDED, file_name, list_segments, new_writer_id, read_segment
 
 PYTHON, NATIVE, COUNTER = "python", "native", "counter"  # the sources of stacks
 # What a thread was doing. UNKNOWN is running, where the site does not let us see what.
@@ -33,10 +38,13 @@ COMPUTING, WORKING, ANYTHING, LAUNCHING, TRACED = "computing", "working", "anyth
 MAX_STACKS_PER_BLOCK = 300
 
 # Bits of a writer's id, so that a reader can pass over other blocks without unpacking them
-_PROFILE_WRITER, _KERNEL_WRITER = 1 << 62, 1 << 61
+_PROFILE_WRITER, _KERNEL_WRITER, _CHECKPOINT_WRITER = 1 << 62, 1 << 61, 1 << 60
 _KERNEL_BLOCK_BYTES = 1 << 19  # JSON's escapes can make twelve times as much of it
+_ROW_BYTES = 48
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[0-9.]+t?/|^<frozen|/bin/[^./]+$")
 _NAMES = f"{UNINDEXED}names"
+_FOLLOWS, _FOLLOWS_WITHIN = re.compile(rb'"tables":\[\[\["#names ([0-9]{1,19})"'), 1024
+_CHECKPOINT = f"{UNINDEXED}stacks_since"
 _COLUMNS = tuple(UNINDEXED + name for name in ("who", "stack", "count", "ns", "span_ms"))
 
 
@@ -113,8 +121,10 @@ def new_profile_writer() -> int:
     return new_writer_id() | _PROFILE_WRITER
 
 
-def pack_rows(writer: int, stamp: int, labels: dict[str, str], rows: Sequence[Row]) -> Block:
-    """Each block names all that it uses, so a lost one costs only itself."""
+def pack_rows(
+    writer: int, stamp: int, labels: dict[str, str], rows: Sequence[Row], follows: int = 0
+) -> Block:
+    """Each block names all that it uses, so a lost one costs only itself. `follows` is the last stamp."""
     weights: Counter[Stack] = Counter()
     for row in rows:
         weights[row.stack] += row.ns
@@ -122,16 +132,22 @@ def pack_rows(writer: int, stamp: int, labels: dict[str, str], rows: Sequence[Ro
     bounded = (
         row if row.stack in kept or not row.ns else row._replace(stack=row.stack.as_other()) for row in rows
     )
-    return _pack(writer, stamp, labels, bounded)
+    return _pack(writer, stamp, follows, labels, bounded)
 
 
-def _pack(writer: int, stamp: int, labels: dict[str, str], rows: Iterable[Row]) -> Block:
+def pack_checkpoint(writer: int, stamp: int, labels: dict[str, str], began_ms: int) -> Block:
+    """Says that a writer of stacks has come as far as `stamp`. It is kept apart from that writer's file."""
+    table = Table((_CHECKPOINT,), [stamp], [began_ms])
+    return Block.pack(writer & ~_PROFILE_WRITER | _CHECKPOINT_WRITER, stamp, labels, [table])
+
+
+def _pack(writer: int, stamp: int, follows: int, labels: dict[str, str], rows: Iterable[Row]) -> Block:
     numbers: dict[Who | Gpu | Stack, int] = {}
     table = Table(_COLUMNS)
     for time_ms, who, stack, *figures in rows:
         table.times.append(time_ms)
         table.values += [*(numbers.setdefault(each, len(numbers)) for each in (who, stack)), *figures]
-    names = Table((_NAMES, *(json.dumps(each, separators=(",", ":")) for each in numbers)))
+    names = Table((f"{_NAMES} {follows}", *(json.dumps(each, separators=(",", ":")) for each in numbers)))
     return Block.pack(writer, stamp, labels, [names, table])
 
 
@@ -145,15 +161,15 @@ class KernelPacker:
     def pack(self, rows: Iterable[Row]) -> Iterator[Block]:
         waiting = iter(sorted(rows, key=lambda row: (row.stack, row.who, row.time_ms)))
         while some := list(_one_blockful(waiting)):
-            self._stamp = max(self._stamp + 1, *(row.time_ms for row in some))
-            yield _pack(self.writer, self._stamp, self._labels, some)
+            follows, self._stamp = self._stamp, max(self._stamp + 1, *(row.time_ms for row in some))
+            yield _pack(self.writer, self._stamp, follows, self._labels, some)
 
 
 def _one_blockful(rows: Iterator[Row]) -> Iterator[Row]:
     size, previous = 0, None
     for row in rows:
         yield row
-        size += 48 + (len(row.stack.frames[0].function) if row.stack != previous else 0)
+        size += _ROW_BYTES + (len(row.stack.frames[0].function) if row.stack != previous else 0)
         previous = row.stack
         if size >= _KERNEL_BLOCK_BYTES:
             return
@@ -180,14 +196,30 @@ class ProfileReader:
     ) -> None:
         """It keeps in `passed` how much of each file is older than `since_ms`, for a later reader to skip."""
         self._since_ms, self._passed = since_ms, {} if passed is None else passed
+        self._folders = list(folders)
         self._own: dict[str, list[Path]] = {}
         self._forwarded: dict[str, list[Block]] = {}  # by nodes that could not write to the folder
-        for folder in folders:
+        checkpoints: dict[int, Block] = {}
+        for folder in self._folders:
             for path in list_segments(folder / "profiles"):
                 self._own.setdefault(path.name.rsplit(".", 2)[0], []).append(path)
-            for name in ("supervisor", "fallback"):
-                for block in self._blocks(sorted(folder.glob(f"journal/{name}.*.journal"))):
+            shared = (path for name in FORWARDED for path in folder.glob(f"journal/{name}*.journal"))
+            for block in self._blocks(sorted(shared)):
+                if block.writer & _CHECKPOINT_WRITER:
+                    checkpoints[block.writer] = max(block, checkpoints.get(block.writer, block))
+                elif block.writer & (_PROFILE_WRITER | _KERNEL_WRITER):
                     self._forwarded.setdefault(_unpacked(block)[0], []).append(block)
+        self._checkpoints: dict[str, list[tuple[int, int, int]]] = {}  # writer, start and last stamp
+        for block in checkpoints.values():
+            with contextlib.suppress(*MALFORMED, OverflowError):
+                labels, (table,) = block.unpack()
+                writer = block.writer & ~_CHECKPOINT_WRITER | _PROFILE_WRITER
+                own = self._checkpoints.setdefault(labels["instance"], [])
+                own.append((writer, int(table.values[0]), block.stamp))
+
+    @property
+    def reads_all(self) -> bool:
+        return bool(self._folders) and not self._since_ms
 
     def read(self, node: str, *, kernels: bool = False) -> Iterator[Rows]:
         """The blocks of stacks, or else those of kernels."""
@@ -200,14 +232,94 @@ class ProfileReader:
                 if rows and owner == node:
                     yield rows
 
+    def lost_stacks(self, node: str) -> list[Loss]:
+        chains = self._chains(node, _PROFILE_WRITER)
+        for writer, began_ms, written_ms in self._checkpoints.get(node, ()):
+            chains[writer].began_ms, chains[writer].written_ms = began_ms, written_ms
+        return [loss for chain in chains.values() for loss in chain.losses()]
+
+    def lost_kernels(self, node: str, indexed: Mapping[str, tuple[float, Loss]]) -> list[Loss]:
+        """`indexed` has each trace's runs and stretch as the index knows them, which is never more."""
+        runs: Counter[str] = Counter()
+        writers: dict[str, int] = {}
+
+        def count(block: Block, chain: Chain) -> None:
+            if rows := _unpacked(block)[1]:
+                runs.update(own := _runs_in(rows))
+                writers.update(dict.fromkeys(own, block.writer))
+                if _ROW_BYTES * len(rows.times) // 8 + sum(map(len, rows.names)) >= _KERNEL_BLOCK_BYTES:
+                    chain.continued.add(block.stamp)
+
+        chains = self._chains(node, _KERNEL_WRITER, count)
+        losses = [loss for chain in chains.values() for loss in chain.losses()]
+        for trace, (total, stretch) in indexed.items():
+            if runs[trace] >= total:
+                continue
+            if trace in writers:
+                losses += chains[writers[trace]].shortfall(stretch)
+            elif self._keeps_kernels_as_rows:
+                losses.append(stretch)
+        return losses
+
+    @functools.cached_property
+    def _keeps_kernels_as_rows(self) -> bool:
+        """An older folder has them in its journals instead."""
+        segments = [path for folder in self._folders for path in list_segments(folder / "journal")]
+        for block in (block for path in segments for block in filter(None, read_segment(path))):
+            with contextlib.suppress(*MALFORMED):
+                if any(ledger_entries(block.unpack()[1])):
+                    return False
+        return bool(segments)
+
+    def _chains(
+        self, node: str, kind: int, on_block: Callable[[Block, Chain], None] = lambda block, chain: None
+    ) -> dict[int, Chain]:
+        chains: dict[int, Chain] = defaultdict(Chain)
+
+        def take(block: Block) -> None:
+            chain = chains[block.writer]
+            with contextlib.suppress(*MALFORMED):
+                if block.stamp not in chain.follows:
+                    found = _FOLLOWS.search(block.opening(_FOLLOWS_WITHIN))
+                    on_block(block, chain)
+                    chain.follows[block.stamp] = int(found[1]) if found else None
+
+        for path in (path for path in self._own.get(file_name(node), ()) if _writer_of(path) & kind):
+            stamp, damaged = None, False
+            for block in read_segment(path):
+                if block:
+                    take(block)
+                    if damaged:
+                        chains[block.writer].damage.add(Loss(stamp, block.stamp))
+                    stamp = block.stamp
+                damaged = block is None
+            if damaged or stamp is None:  # a file is made with its first block
+                chains[_writer_of(path)].damage.add(Loss(stamp, None))
+        for block in self._forwarded.get(node, ()):
+            if block.writer & kind:
+                take(block)
+        return chains
+
     def _blocks(self, segments: Iterable[Path]) -> Iterator[Block]:
         for path in segments:
             for block in filter(None, read_segment(path, self._passed)):
                 if block.stamp >= self._since_ms:
                     break
             for block in filter(None, read_segment(path, {path: self._passed.get(path, 0)})):
-                if block.writer & (_PROFILE_WRITER | _KERNEL_WRITER) and block.stamp >= self._since_ms:
+                if block.stamp >= self._since_ms:
                     yield block
+
+
+def _runs_in(rows: Rows) -> Counter[str]:
+    """How many kernels ran, by trace."""
+    pairs: Counter[tuple[float, float]] = Counter()
+    for who, stack, count, _, _ in struct.iter_unpack("<5d", rows.values):
+        pairs[who, stack] += count
+    runs: Counter[str] = Counter()
+    for (who, stack), count in pairs.items():
+        if stack_of(rows.names[int(stack)]).state in (COMPUTE, COMMUNICATION):
+            runs[gpu_of(rows.names[int(who)]).trace] += count
+    return runs
 
 
 def _writer_of(segment: Path) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from omnistat_lite import metrics
 from omnistat_lite.journal.block import HEADER, MAGIC, MALFORMED, MAX_PAYLOAD_BYTES, Block, Table
 
 SUFFIX = ".journal"
+FORWARDED = ("supervisor.", "fallback.")  # these begin the names of files that hold many writers' blocks
 DAMAGED = "a block of the journal is damaged"
 _NOTE_WRITER = 1 << 63  # a bit that no real writer's id has
 _SEARCH_BYTES = 1 << 16
@@ -44,10 +46,25 @@ class SegmentWriter:
         while data:
             data = data[os.write(self._descriptor, data) :]
 
-    def close(self) -> None:
+    def confirm(self) -> None:
+        """Raises if the file system has refused anything that it had seemed to accept."""
         if self._descriptor is not None:
-            os.close(self._descriptor)  # which is when NFS shows the rest to other hosts
-            self._descriptor = None
+            confirm(self._descriptor)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)  # which is when NFS shows the rest to other hosts
+
+
+def confirm(descriptor: int) -> None:
+    """Has the file system store what was written. Some tell of a failure at fsync, and some at any close."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):  # it has no fsync
+            raise
+    os.close(os.dup(descriptor))
 
 
 def list_segments(folder: Path) -> list[Path]:
@@ -103,7 +120,8 @@ def _damage_note(neighbour: Block, after: bool) -> Iterator[Block]:
         labels, tables = neighbour.unpack()
         time_ms = neighbour.stamp + 1 if after else min(table.times[0] for table in tables)
         event = Table((metrics.GAP.series(reason=DAMAGED),), [time_ms], [1])
-        yield Block.pack(neighbour.writer | _NOTE_WRITER, time_ms, labels, [event])
+        if any(table.indexed for table in tables):  # other blocks lack labels that a sample needs
+            yield Block.pack(neighbour.writer | _NOTE_WRITER, time_ms, labels, [event])
 
 
 def _seek_magic(file: BinaryIO, position: int) -> None:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterable
 
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Block
-from omnistat_lite.journal.profile import ANSWER, Row, Who, new_profile_writer, pack_rows
+from omnistat_lite.journal.profile import ANSWER, Row, Who, new_profile_writer, pack_checkpoint, pack_rows
 from omnistat_lite.journal.segment import SegmentWriter
-from omnistat_lite.process import Clock, uptime
+from omnistat_lite.journal.writer import JournalWriter
+from omnistat_lite.process import Clock, in_background, uptime
 
 _MOST_ROWS = 1000
+_PATIENCE_SECONDS = 0.3
+_CHECKPOINT_GROWTH = 1.1  # so a day's job has about 70 checkpoints on each node
 
 
 class ProfileStore:
@@ -25,39 +29,63 @@ class ProfileStore:
         flush_seconds: float,
         fallback: Callable[[Block], None],
     ) -> None:
-        """`fallback` takes the blocks that the folder refuses."""
+        """`fallback` takes the blocks that the folder refuses, and the checkpoints."""
         self.poll_seconds = 3 * flush_seconds
         self._folder, self._labels, self._clock, self._fallback = folder, labels, clock, fallback
         self._writer, self._stamp = new_profile_writer(), 0
-        self._segment = SegmentWriter(folder.profiles, labels["instance"], self._writer)
+        self._journal = JournalWriter(
+            SegmentWriter(folder.profiles, labels["instance"], self._writer), fallback
+        )
         self._rows: list[Row] = []
-        self._flushed_at, self._asked = uptime(), b""
+        self._began_ms, self._flushed_at = clock.now_ms(), uptime()
+        self._blocks = self._checked_blocks = 0
+        self._asked = self._request = b""
+        self._looking: threading.Thread | None = None
 
     def add(self, rows: Iterable[Row]) -> None:
         self._rows += rows
         if len(self._rows) >= _MOST_ROWS:
-            self.flush()
+            self._write()
 
     def tend(self, eager: bool) -> None:
         if uptime() - self._flushed_at >= self.poll_seconds * (0.5 if eager else 4):
-            self.flush()
+            self._write()
 
     def flush(self) -> None:
+        """For an answer, and for the end: all rows are then confirmed, or have gone the other way."""
+        self._write()
+        if self._blocks > self._checked_blocks:
+            self._send_checkpoint()
+        self._journal.confirm(_PATIENCE_SECONDS)
+
+    def _write(self) -> None:
         rows, self._rows, self._flushed_at = self._rows, [], uptime()
         if not rows:
             return
-        self._stamp = max(self._stamp + 1, self._clock.now_ms())
-        block = pack_rows(self._writer, self._stamp, self._labels, rows)
-        try:
-            self._segment.append(block)
-        except OSError:
-            self._fallback(block)
+        follows, self._stamp = self._stamp, max(self._stamp + 1, self._clock.now_ms())
+        self._journal.put(pack_rows(self._writer, self._stamp, self._labels, rows, follows))
+        self._blocks += 1
+        if self._blocks >= _CHECKPOINT_GROWTH * self._checked_blocks:
+            self._send_checkpoint()
+
+    def _send_checkpoint(self) -> None:
+        """By it a reader knows a file that is missing, or cut at a block's edge, from a whole one."""
+        self._checked_blocks = self._blocks
+        self._fallback(pack_checkpoint(self._writer, self._stamp, self._labels, self._began_ms))
 
     def is_asked(self) -> bool:
-        before = self._asked
-        with contextlib.suppress(OSError), self._folder.stacks_request.open("rb") as request:
-            self._asked = request.read(32)
+        """It looks from another thread, so that sampling goes on while the folder is stalled."""
+        self._journal.tend()
+        if not (self._looking and self._looking.is_alive()):
+            with contextlib.suppress(RuntimeError):  # the job may have used up its threads
+                self._looking = in_background(self._look)
+                self._looking.join(_PATIENCE_SECONDS)
+        before, self._asked = self._asked, self._request
         return self._asked != before
+
+    def _look(self) -> None:
+        with contextlib.suppress(OSError), self._folder.stacks_request.open("rb") as request:
+            self._request = request.read(32)
 
     def mark_answer(self) -> None:
         self.add([Row(self._clock.now_ms(), Who(0, self._asked.decode(errors="replace")), ANSWER, 0, 0)])

@@ -13,7 +13,7 @@ from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import NoSuchJob, Recording, find_recordings, not_found
 from omnistat_lite.job.identity import distinct_jobs
 from omnistat_lite.store.binary import find_binary
-from omnistat_lite.store.fallback import in_fallbacks
+from omnistat_lite.store.fallback import in_fallbacks, joined, warn_of_unseen
 from omnistat_lite.store.old.database import holds_database, last_written_ms, open_database
 from omnistat_lite.store.old.jobs import old_recordings
 from omnistat_lite.supervisor.session import find_session
@@ -54,6 +54,15 @@ class OldData(contextlib.ExitStack):
 def choose_job(
     settings: Settings, job_id: str | None, data_given: bool, old: OldData | None = None
 ) -> list[Recording]:
+    """The job's recordings, oldest first, each joined to whatever it left in other folders."""
+    recordings = _chosen(settings, job_id, data_given, old)
+    if not recordings[0].job.whole_nodes_only:
+        recordings = joined(recordings)
+    warn_of_unseen(recordings)
+    return recordings
+
+
+def _chosen(settings: Settings, job_id: str | None, data_given: bool, old: OldData | None) -> list[Recording]:
     data = Path(settings.victoria_datadir)
     if job_id:
         return _named(data, rms.spellings(job_id), old)
@@ -75,11 +84,8 @@ def choose_job(
 
 def _named(data: Path, spellings: set[str], old: OldData | None) -> list[Recording]:
     try:
-        return find_recordings(data, spellings)
+        return _with_fallbacks(data, spellings)
     except NoSuchJob:
-        if found := in_fallbacks(spellings, data):
-            tell(f"{data} did not take this job. Reading {found[-1].folder.path}")
-            return found
         if not old:
             raise
     if found := old.named(spellings):
@@ -87,9 +93,38 @@ def _named(data: Path, spellings: set[str], old: OldData | None) -> list[Recordi
     raise not_found(data, " or ".join(sorted(spellings)), old.recordings())
 
 
+def recordings_in(data: Path, spellings: set[str] | None) -> list[Recording]:
+    """Those of the job with one of these ids, else of the newest, each with all its parts."""
+    recordings = joined(_with_fallbacks(data, spellings))
+    warn_of_unseen(recordings)
+    return recordings
+
+
+def _with_fallbacks(data: Path, spellings: set[str] | None) -> list[Recording]:
+    """As `find_recordings`, counting in those that `data` did not take."""
+    own: list[Recording] = []
+    try:
+        own = find_recordings(data, spellings)
+    except NoSuchJob:
+        if not (found := _not_taken(data, spellings, own)):
+            raise
+    else:
+        found = _not_taken(data, spellings, own)
+    every = sorted([*own, *found], key=lambda each: each.job.start_ms)
+    chosen = [each for each in every if each.job.id == every[-1].job.id] if found else own
+    if chosen[-1] in found:
+        tell(f"{data} did not take this job. Reading {chosen[-1].folder.path}")
+    return chosen
+
+
+def _not_taken(data: Path, spellings: set[str] | None, own: list[Recording]) -> list[Recording]:
+    found = in_fallbacks(data, own)
+    return [each for each in found if not spellings or spellings & {each.job.id, *each.job.aliases}]
+
+
 def _newest(data: Path, old: OldData | None) -> list[Recording]:
     try:
-        own = find_recordings(data, None)
+        own = _with_fallbacks(data, None)
     except NoSuchJob:
         if old and (found := old.newest()):
             return found

@@ -13,6 +13,7 @@ from omnistat_lite.job.folder import Recording
 from omnistat_lite.reading.choice import OldData, binary_at_hand, choose_attempts, choose_job
 from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.client import Client
+from omnistat_lite.store.fallback import journals_of
 from omnistat_lite.store.fill import fill
 from omnistat_lite.store.private import private_server
 from omnistat_lite.supervisor.session import live_server
@@ -137,6 +138,6 @@ def _live_client(recording: Recording) -> Client | None:
     if server := live_server(recording.folder.path):
         with contextlib.suppress(OmnistatError):  # it may be stopping
             client = Client(*server)
-            fill(client, [recording.folder.journal])
+            fill(client, journals_of(recording))
             return client
     return None

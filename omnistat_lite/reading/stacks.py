@@ -12,6 +12,7 @@ from omnistat_lite.analysis.stacks import NodeStacks
 from omnistat_lite.errors import describe, warn
 from omnistat_lite.job.folder import Recording, replacing
 from omnistat_lite.journal.profile import ProfileReader
+from omnistat_lite.store.fallback import journals_of
 
 PATIENCE_SECONDS = 30
 _CLOCKS_DIFFER_MS = 300_000
@@ -25,7 +26,8 @@ def recent_stacks(recording: Recording, fresh: bool = True) -> list[tuple[str, N
         _ask(recording) if fresh and state_of(recording) == "running" and folder.profiles.is_dir() else {}
     )
     running = state_of(recording) == "running"
-    profiles = ProfileReader([folder.path], running * (int(time.time() * 1000) - 2 * _RECENT_MS))
+    parts = [journal.parent for journal in journals_of(recording)]
+    profiles = ProfileReader(parts, running * (int(time.time() * 1000) - 2 * _RECENT_MS))
     return [(node, answers.get(node) or _last_of(NodeStacks.of(profiles.read(node)))) for node in nodes]
 
 

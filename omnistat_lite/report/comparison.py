@@ -114,7 +114,7 @@ def _described(letter: str, summary: Summary) -> str:
         counted(len(summary.nodes), "node"),
         counted(len(summary.gpus), "GPU") if summary.gpus else "",
         f"started {moment(job.start)}",
-        job.state + ("" if job.state == "finished" else ", so its figures are partial"),
+        job.state + ("" if job.state in ("finished", "unknown") else ", so its figures are partial"),
         f"exit code {job.exit_code}" if job.exit_code else "",
         "recorded by Omnistat, so its figures are those of whole nodes" if job.whole_nodes_only else "",
     ]

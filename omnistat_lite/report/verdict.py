@@ -50,6 +50,8 @@ def _alert(job: JobFacts) -> str | None:
     if job.state == "interrupted":
         why = f": {job.interruption.rstrip('.')}" if job.interruption else ""
         return f"This job was interrupted{why}{cause}. The figures cover it up to the last sample."
+    if job.state == "unknown" and job.ending == "unknown":
+        return "How this job ended is not known. The figures cover it up to the last sample."
     if job.whole_nodes_only:
         return "Omnistat recorded this job. The figures are those of whole nodes, whoever used them."
     if job.exit_code:

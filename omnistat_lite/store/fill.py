@@ -96,7 +96,8 @@ def _missing(segment: Path, receipts: Receipts) -> Iterator[tuple[Block, str]]:
         for block in read_with_damage_noted(segment):
             if not receipts.cover(block.writer, block.stamp):
                 with contextlib.suppress(*MALFORMED):
-                    yield block, block.exposition()
+                    if text := block.exposition():
+                        yield block, text
     except OSError as error:
         raise OmnistatError(
             f"cannot read the journal ({describe(error)}). Ask its owner for access."

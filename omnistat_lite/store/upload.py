@@ -9,7 +9,7 @@ from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import Recording
 from omnistat_lite.journal.segment import list_segments
 from omnistat_lite.store.external import HIDDEN_SECONDS, ExternalClient
-from omnistat_lite.store.fallback import journals_of
+from omnistat_lite.store.fallback import journals_of, lasting_facts
 from omnistat_lite.store.fill import NotStored, Progress, fill, lacks_blocks
 from omnistat_lite.store.job_facts import facts_block
 
@@ -25,9 +25,9 @@ def receipts_view(server: ExternalClient, job: Job) -> ExternalClient:
 def upload(server: ExternalClient, recording: Recording, progress: Progress | None = None) -> int:
     """Returns how many blocks the server lacked, once it shows them all."""
     client = receipts_view(server, recording.job)
-    journals, facts = journals_of(recording), [facts_block(recording.job)]
+    journals, facts = journals_of(recording), [facts_block(lasting_facts(recording))]
     files = [recording.folder.facts, *(segment for each in journals for segment in list_segments(each))]
-    age = max(time.time() - max(file.stat().st_mtime for file in files), 0)
+    age = max(time.time() - max((file.stat().st_mtime for file in files if file.exists()), default=0), 0)
     # What the job itself has just sent looks missing for a while, and must not be sent twice.
     deadline = time.monotonic() + HIDDEN_SECONDS - age
     while time.monotonic() < deadline and lacks_blocks(client, journals, facts):

@@ -8,24 +8,28 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from shutil import copyfile, rmtree  # by name, so that they are loaded before a file system stalls
+from shutil import copyfileobj, rmtree  # by name, so that they are loaded before a file system stalls
 from tempfile import mkdtemp
 
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, printable
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder, replacing
+from omnistat_lite.job.recovery import copy_of_facts
+from omnistat_lite.job.signposts import Signpost
 from omnistat_lite.journal.block import Block, Packer, Table
-from omnistat_lite.journal.segment import SegmentWriter, list_segments, new_writer_id
+from omnistat_lite.journal.segment import SegmentWriter, confirm, list_segments, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
-from omnistat_lite.process import in_background, within
+from omnistat_lite.process import Clock, in_background, short_hostname, within
 from omnistat_lite.store.fallback import FALLBACK_PREFIX
 from omnistat_lite.store.scratch import temporary_folders
 from omnistat_lite.supervisor.shared_recording import SharedRecording
 
 PATIENCE_SECONDS = 5.0
+_SIGNPOST_SECONDS = 0.2
 _MAX_LOG_LINES = 50_000
 
 
@@ -75,7 +79,10 @@ class FolderWriter:
         self._log = _Log()
         logging.basicConfig(level=logging.INFO, handlers=[self._log])
         self._fallbacks: list[JobFolder] = []
+        self._signposts: dict[JobFolder, Signpost] = {}  # to each of those
         self._untried = temporary_folders()
+        job.supervisor_host, job.temporary_folders = short_hostname(), list(self._untried)
+        self._clock, self._facts_ms = Clock(), 0
         self._fallback_segment: SegmentWriter | None = None
         self._fallback_lock = threading.Lock()
         try:
@@ -93,13 +100,14 @@ class FolderWriter:
         self._packer = Packer(writer)
         self.segment = SegmentWriter(self.folder.journal, "supervisor", writer)
         self.journal = JournalWriter(self.segment, self._spill)
+        self._copy_facts()
 
-    def _claim(self, data: Path) -> JobFolder:
+    def _claim(self, data: Path, continues: str | None = None) -> JobFolder:
         for folder in JobFolder.candidates(data, self._job):
             if folder.create():
                 self._take_id_of(folder)
                 try:
-                    folder.save(self._job, self._settings)
+                    folder.save(replace(self._job, continues=continues), self._settings)
                 except OSError:
                     rmtree(folder.path, ignore_errors=True)
                     raise
@@ -133,19 +141,19 @@ class FolderWriter:
         shared.join()
         self.shared = shared
 
-    def _claim_fallback(self) -> JobFolder:
+    def _claim_fallback(self, continues: str | None = None) -> JobFolder:
         """Each call takes the next temporary disk."""
         while self._untried:
             with contextlib.suppress(OSError):
-                return within(PATIENCE_SECONDS, partial(self._claim_in, self._untried.pop(0)))
+                return within(PATIENCE_SECONDS, partial(self._claim_in, self._untried.pop(0), continues))
         raise OmnistatError(
             "neither the data folder nor a temporary one can be written. Name another with --data"
         )
 
-    def _claim_in(self, parent: str) -> JobFolder:
+    def _claim_in(self, parent: str, continues: str | None) -> JobFolder:
         data = Path(mkdtemp(prefix=FALLBACK_PREFIX, dir=parent))
         try:
-            return self._claim(data)
+            return self._claim(data, continues)
         except OSError:
             rmtree(data, ignore_errors=True)
             raise
@@ -157,10 +165,19 @@ class FolderWriter:
                     with contextlib.suppress(OSError):
                         self._fallback_segment.append(block)
                         return
-                fallback = self._claim_fallback()
-                logging.warning("what the data folder does not take goes to %s", fallback.path)
-                self._fallbacks.append(fallback)
-                self._fallback_segment = SegmentWriter(fallback.journal, "fallback", new_writer_id())
+                self._add_fallback()
+
+    def _add_fallback(self) -> None:
+        fallback = self._claim_fallback(str(self.folder.path))
+        logging.warning("what the data folder does not take goes to %s", fallback.path)
+        segment = self._fallback_segment = SegmentWriter(fallback.journal, "fallback", new_writer_id())
+        for earlier in self._signposts.values():
+            earlier.put_up(fallback.path)
+        signpost = Signpost(short_hostname(), str(fallback.path), segment.path.name)
+        self._signposts[fallback] = signpost
+        self._fallbacks.append(fallback)
+        with contextlib.suppress(OSError):
+            within(_SIGNPOST_SECONDS, partial(signpost.put_up, self.folder.path))
 
     @property
     def journals(self) -> list[Path]:
@@ -174,6 +191,15 @@ class FolderWriter:
         self.journal.put(self._packer.pack(labels, [Table(tuple(values), [time_ms], list(values.values()))]))
 
     def save(self) -> bool:
+        self._copy_facts()
+        return self._save_file()
+
+    def _copy_facts(self) -> None:
+        if self.closes_folder:
+            self._facts_ms = max(self._facts_ms + 1, self._clock.now_ms())
+            self.journal.put(copy_of_facts(self._job, self._facts_ms))
+
+    def _save_file(self) -> bool:
         try:
             if self.closes_folder:
                 within(PATIENCE_SECONDS, lambda: self.folder.save(self._job, self._settings))
@@ -184,21 +210,25 @@ class FolderWriter:
 
     def finish(self) -> None:
         """Save the final facts, and bring the whole record into one folder, which is then `folder`."""
-        self.journal.close()
         if self.shared:
+            self.journal.confirm()  # the last node to leave reads all the journals
             with contextlib.suppress(OSError, OmnistatError):
                 self.closes_folder = within(PATIENCE_SECONDS, self._leave)
+        self._copy_facts()
+        self.journal.close()
         home = self.folder
-        if self.save() and self._gather_fallbacks():
+        if self._save_file() and self._gather_fallbacks():
             return
-        try:
-            self.folder = self._fallbacks.pop() if self._fallbacks else self._claim_fallback()
-        except OmnistatError:
+        if not self._fallbacks:  # so that there is one, and a signpost to it
+            self._spill(copy_of_facts(self._job, self._facts_ms))
+        if not self._fallbacks:
             self._warn(f"{home.path} is full or stalled, and so is every temporary folder: data may be lost")
             return
+        self.folder = self._fallbacks.pop()
         left = [] if _copy_journal(home, self.folder) else [home]
+        self._job.continues = str(home.path) if left else None
         self._gather_fallbacks()
-        self.save()
+        self._save_file()
         self._warn(
             f"{home.path} is full or stalled, so the job's data is in {self.folder.path} on this node"
             + "".join(f", less what is already in {each.journal}" for each in (*left, *self._fallbacks))
@@ -210,6 +240,8 @@ class FolderWriter:
                 return False
             self._fallbacks.remove(fallback)
             rmtree(fallback.path.parent, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                within(_SIGNPOST_SECONDS, partial(self._signposts[fallback].take_down, self.folder.path))
         return True
 
     def _leave(self) -> bool:
@@ -225,8 +257,12 @@ def _copy_journal(source: JobFolder, target: JobFolder) -> bool:
     def copy() -> None:
         for segment in (*list_segments(source.journal), *list_segments(source.profiles)):
             (folder := target.path / segment.parent.name).mkdir(exist_ok=True)
-            with replacing(folder / segment.name) as draft:  # half a copy must never count as one
-                copyfile(segment, draft)
+            # Half a copy must never count as one, and the original may be deleted next.
+            with replacing(folder / segment.name) as draft, draft.open("wb") as file:
+                with segment.open("rb") as original:
+                    copyfileobj(original, file)
+                file.flush()
+                confirm(file.fileno())
 
     try:
         within(PATIENCE_SECONDS, copy)

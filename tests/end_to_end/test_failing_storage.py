@@ -14,6 +14,10 @@ from support.sample import START, copy_sample, damage_block
 from support.tool import SUPPORT
 from support.waiting import wait_for
 
+from omnistat_lite.analysis.stacks import NodeStacks
+from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.journal.profile import ProfileReader
+
 RUN = "omnistat-lite run --no-report --interval 0.2 --"
 AWAIT_SPARE = "until test -e tmp/omnistat-data-*/*/journal/*; do sleep 0.1; done"
 
@@ -27,11 +31,15 @@ def own_temporary_folder(tool):
 
 @pytest.fixture
 def bad_disk(tool):
-    """The environment in which the data folder has no flock, and stalls while the file `stall` exists."""
+    """The environment in which the data folder has no flock, and stalls while the file `stall` exists.
+
+    While the file `quota` exists, it refuses writes after it has accepted them.
+    """
     library = tool.folder / "bad_disk.so"
     source = SUPPORT / "bad_disk.c"
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    return {"LD_PRELOAD": str(library), "BAD_DISK": str(tool.data), "BAD_DISK_STALL": f"{tool.folder}/stall"}
+    flags = {"BAD_DISK_STALL": f"{tool.folder}/stall", "BAD_DISK_QUOTA": f"{tool.folder}/quota"}
+    return {"LD_PRELOAD": str(library), "BAD_DISK": str(tool.data), **flags}
 
 
 def on_small_disks(tool, script, *folders, status=3):
@@ -52,12 +60,15 @@ def folder_named_in(done):
     return Path(re.search(r"(?:goes to|data is in) (\S+)", line)[1])
 
 
-def assert_nothing_lost(tool, folder, seconds):
+def assert_nothing_lost(tool, folder, seconds, parts=()):
     summary = tool.report("--data", folder)
     assert (summary["job"]["state"], summary["job"]["exit_code"]) == ("finished", 3)
     assert summary["job"]["seconds"] >= seconds
     assert [gap for gap in summary["coverage"]["gaps"] if "too busy" not in gap["reason"]] == []
-    assert summary["coverage"]["stored_samples"] == len(tick_times(folder)) > 2 * seconds
+    ticks = {tick for each in parts for tick in tick_times(each)} if parts else tick_times(folder)
+    assert summary["coverage"]["stored_samples"] == len(ticks) > 2 * seconds
+    assert [note for note in summary["notes"] if "lost" in note or "cannot be read" in note] == []
+    return summary
 
 
 @pytest.mark.root
@@ -117,8 +128,34 @@ def test_a_data_folder_that_stalls_for_good_in_the_job(tool, bad_disk):
     spare = folder_named_in(done)
     assert f"less what is already in {tool.job_folder}/journal" in done.stderr
     tool.await_no_processes()
-    shutil.copytree(tool.job_folder / "journal", spare / "journal", dirs_exist_ok=True)
-    assert_nothing_lost(tool, spare, 5)
+    for named in (spare, tool.job_folder, tool.data):
+        assert_nothing_lost(tool, named, 5, parts=(spare, tool.job_folder))
+    stacks = ProfileReader([spare]).read(next(iter(JobFolder(spare).load().nodes)))
+    assert NodeStacks.of(stacks).seconds.sum() > 1  # they were sampled in the stall too
+
+
+@pytest.mark.full
+def test_writes_that_are_refused_late_for_a_while_cost_nothing(tool, bad_disk):
+    application = "sleep 2; touch quota; sleep 5; rm quota; sleep 2; exit 3"
+    done = tool.shell(f"{RUN} sh -c '{application}'", env=bad_disk, status=3)
+    assert done.stderr == ""
+    assert assert_nothing_lost(tool, tool.job_folder, 9)["time_split"]["sleep"] > 90
+    (tool.job_folder / "victoria.tar").unlink()  # which has had every sample by scrape
+    assert_nothing_lost(tool, tool.job_folder, 9)
+    assert not list((tool.folder / "tmp").iterdir())
+
+
+@pytest.mark.full
+def test_writes_that_are_refused_late_until_the_end_cost_nothing(tool, bad_disk):
+    done = tool.shell(
+        f"{RUN} sh -c 'sleep 2; touch quota; sleep 3; echo out; exit 3'", env=bad_disk, status=3
+    )
+    spare = folder_named_in(done)
+    (spare / "victoria.tar").unlink()
+    for named in (spare, tool.job_folder):
+        assert_nothing_lost(tool, named, 5, parts=(spare, tool.job_folder))
+    shutil.move(spare.parent, tool.folder / "out of sight")
+    assert any(str(spare) in note for note in tool.report()["notes"])
 
 
 @pytest.mark.full
@@ -223,7 +260,7 @@ def test_another_user_reads_a_folder_that_they_cannot_write(tool):
 
 
 @pytest.mark.parametrize("change", [None, '{"format": 1, "id', {"start_ms": "soon"}, {"interval_seconds": 0}])
-def test_lost_or_damaged_facts_are_named(tool, change):
+def test_an_older_job_with_lost_or_damaged_facts_is_reported_from_its_samples(tool, change):
     facts = copy_sample(tool) / "job.json"
     if change is None:
         facts.unlink()
@@ -231,11 +268,27 @@ def test_lost_or_damaged_facts_are_named(tool, change):
         facts.write_text(
             change if isinstance(change, str) else json.dumps(json.loads(facts.read_text()) | change)
         )
-    assert f"cannot read {facts}" in tool("report", status=1).stderr
+    summary = tool.report()
+    assert_known_figures(summary)
+    assert summary["job"]["exit_code"] is summary["job"]["name"] is None
+    assert any("job.json is missing or damaged" in note for note in summary["notes"])
+
+
+def test_a_job_that_has_lost_its_facts_has_the_same_report(tool):
+    tool.shell(f"{RUN} sh -c 'sleep 0.5; exit 3'", status=3)
+    before = tool.report()
+    (tool.job_folder / "job.json").unlink()
+    after = tool.report()
+    assert "job.json is missing or damaged" in "".join(set(after.pop("notes")) - set(before.pop("notes")))
+    assert after == before
+    assert before["job"]["id"] in tool("jobs").stdout
 
 
 def test_a_damaged_folder_is_not_passed_over_in_silence(tool):
-    (shutil.copytree(copy_sample(tool), tool.data / "4712") / "job.json").write_text("")
+    folder = shutil.copytree(
+        copy_sample(tool), tool.data / "4712", ignore=shutil.ignore_patterns("*.journal")
+    )
+    (folder / "job.json").write_text("")
     assert "4712/job.json" in tool("report").stderr
 
 

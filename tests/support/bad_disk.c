@@ -1,5 +1,6 @@
 /* Preloaded, it makes the folder $BAD_DISK a file system that has no flock and, for as long as the file
-   $BAD_DISK_STALL exists, does not answer. */
+   $BAD_DISK_STALL exists, does not answer. While the file $BAD_DISK_QUOTA exists, it accepts writes and drops
+   them, and like NFS says so only at the next fsync or close. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -35,8 +36,29 @@ int stat64(const char *path, void *status) { stall(path); return REAL(stat64)(pa
 int lstat64(const char *path, void *status) { stall(path); return REAL(lstat64)(path, status); }
 void *opendir(const char *path) { stall(path); return REAL(opendir)(path); }
 
+static char refused[1024]; /* by descriptor */
+
+static int tell_refusal(int descriptor, int result) {
+    if (descriptor < 0 || descriptor >= (int)sizeof refused || !refused[descriptor]) return result;
+    refused[descriptor] = 0;
+    errno = EDQUOT;
+    return -1;
+}
+
+int fsync(int descriptor) { return tell_refusal(descriptor, REAL(fsync)(descriptor)); }
+
+int close(int descriptor) {
+    int told = tell_refusal(descriptor, 0), result = REAL(close)(descriptor);
+    return told ? told : result;
+}
+
 ssize_t write(int descriptor, const void *data, size_t size) {
     stall(path_of(descriptor));
+    const char *flag = getenv("BAD_DISK_QUOTA");
+    if (flag && is_bad(path_of(descriptor)) && descriptor < (int)sizeof refused && !access(flag, F_OK)) {
+        refused[descriptor] = 1;
+        return size;
+    }
     return REAL(write)(descriptor, data, size);
 }
 

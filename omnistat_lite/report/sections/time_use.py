@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary
 from omnistat_lite.analysis.units import counted, number, show
@@ -17,6 +18,7 @@ HEADINGS = (
 )
 MOST_PHASES, MOST_LINES = 12, 5
 FEW_SAMPLES = 100
+_PARTLY_LOST = "Some stacks were lost, so this covers only the rest of the job. The notes say more."
 
 
 def split(summary: Summary) -> Section | None:
@@ -25,17 +27,23 @@ def split(summary: Summary) -> Section | None:
         return None
     # The job's own parts: one that it never was in would be a column of zeros.
     shown = [i for i, state in enumerate(STATES) if any((each.percent[state] or 0) >= 0.5 for each in splits)]
-    rows = []
+    rows, whole = [], "What is left" if has_lost(summary, STACKS) else "Whole job"
     for each in splits:
         percents = [each.percent[state] for state in STATES]
         cells = [*(show(percents[i], "percent") for i in shown), show(each.samples, "count")]
         parts = {i: (percents[i] or 0) / 100 for i in shown}
-        rows.append(Row(["Whole job" if each.phase is None else each.phase, *cells], parts=parts))
+        rows.append(Row([whole if each.phase is None else each.phase, *cells], parts=parts))
     table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
     lines = ["These are shares of the processes' time, by their main threads. Launchers are left out."]
     if per_cycle := splits[0].instructions_per_cycle:
         lines.append(f"The cores carried out {number(per_cycle)} instructions a cycle.")
-    return Section("Where the time went", table, lines)
+    return _qualified(summary, Section("Where the time went", table, lines))
+
+
+def _qualified(summary: Summary, section: Section) -> Section:
+    if has_lost(summary, STACKS):
+        section.lines.append(_PARTLY_LOST)
+    return section
 
 
 def _name(spot: Hotspot) -> str:
@@ -43,7 +51,7 @@ def _name(spot: Hotspot) -> str:
     return place + (f" > {spot.calls}" if spot.calls else "")
 
 
-def _lines(title: str, spots: list[Hotspot], column: Column[Hotspot]) -> Section | None:
+def _lines(summary: Summary, title: str, spots: list[Hotspot], column: Column[Hotspot]) -> Section | None:
     ranked = sorted(spots, key=lambda spot: -(column.value(spot) or 0))
     shown = [spot for spot in ranked[:MOST_LINES] if (column.value(spot) or 0) >= 1 and spot.samples]
     if not shown:
@@ -55,7 +63,7 @@ def _lines(title: str, spots: list[Hotspot], column: Column[Hotspot]) -> Section
         section.lines.append(
             f"With only {counted(samples, 'stack')}, these are rough. --stacks 20 gives more."
         )
-    return section
+    return _qualified(summary, section)
 
 
 _TIME: Column[Hotspot] = Column(("Share of", "the time"), "percent", lambda spot: spot.percent)
@@ -66,12 +74,17 @@ def while_gpus_idled(summary: Summary) -> Section | None:
         ("Share of the", "idle time"), "percent", lambda spot: spot.gpu_idle_percent
     )
     return _lines(
-        "Where the code was while the GPU idled", [s for s in summary.hotspots if not s.worker], column
+        summary,
+        "Where the code was while the GPU idled",
+        [s for s in summary.hotspots if not s.worker],
+        column,
     )
 
 
 def hot_lines(summary: Summary) -> Section | None:
-    section = _lines("Where the code was", [spot for spot in summary.hotspots if not spot.worker], _TIME)
+    section = _lines(
+        summary, "Where the code was", [spot for spot in summary.hotspots if not spot.worker], _TIME
+    )
     if section and hot_lines_of_workers(summary):
         section.lines.append("This leaves out the workers, but includes any waiting for them.")
     return section
@@ -79,7 +92,7 @@ def hot_lines(summary: Summary) -> Section | None:
 
 def hot_lines_of_workers(summary: Summary) -> Section | None:
     return _lines(
-        "Where the worker processes were", [spot for spot in summary.hotspots if spot.worker], _TIME
+        summary, "Where the worker processes were", [spot for spot in summary.hotspots if spot.worker], _TIME
     )
 
 
