@@ -13,7 +13,7 @@ import click
 from omnistat_lite import rms
 from omnistat_lite.cli import completion, options
 from omnistat_lite.config.settings import Settings, Thresholds
-from omnistat_lite.errors import OmnistatError, StopRefused, share_output_with_script
+from omnistat_lite.errors import OmnistatError, StopRefused
 from omnistat_lite.process import BOOT_FILE, adopt_orphans, read_stat, set_name
 from omnistat_lite.supervisor.application import Application
 from omnistat_lite.supervisor.waiter import wait
@@ -51,7 +51,6 @@ def run(
       omnistat-lite run -- srun ./my_app --steps 1000
     """
     set_name("omnistat-run")
-    share_output_with_script()
     application = Application()
     session = refusal = None
     with options.sparing_the_job("the command runs unmonitored"):

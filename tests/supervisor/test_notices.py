@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -67,6 +68,13 @@ def test_a_longer_grace_of_the_site_is_not_taken_for_survival(tmp_path):
     job.send(0, signal.SIGTERM)
     job.reach(100)
     assert job.end(0) == ("SIGTERM", "cancelled")
+
+
+def test_the_question_to_the_scheduler_outlives_a_second_term(tmp_path):
+    job, command = Signalled(tmp_path), "import os; os.kill(os.getpid(), 15); print('time-limit', end='')"
+    job.scheduler.ending = lambda *_: job.scheduler.ask(sys.executable, "-c", command)
+    job.send(0, signal.SIGTERM, "time-limit")
+    assert (job.end(143)[1], job.verdicts) == ("time-limit", [1])
 
 
 @pytest.mark.parametrize("warned_at", [100, 3590])
