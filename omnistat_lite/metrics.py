@@ -143,6 +143,21 @@ JOB_CORES_ALLOWED = _metric("omnistat_job_cpu_cores_allowed", "Cores that those 
 JOB_OOM_KILLS = _metric("omnistat_job_oom_kills_total", "Processes its cgroup killed for want of memory.")
 JOB_CORES_ALLOCATED = _metric("omnistat_job_cpu_cores_allocated", "Cores that the scheduler granted.")
 JOB_MEMORY_ALLOCATED = _metric("omnistat_job_memory_allocated_bytes", "Memory that the scheduler granted.")
+# DOUBTFUL_SIGN stands for work that would have left no trace, such as a long call on a file.
+CPU_SIGN, BYTES_SIGN, PROCESS_SIGN, STOPPED_SIGN, DOUBTFUL_SIGN = SIGNS = (
+    "cpu",
+    "bytes",
+    "process",
+    "stopped",
+    "doubtful",
+)
+LIFE_SIGNS = _metric(
+    "omnistat_job_life_signs_total", "Scans of the job's threads that found a sign of life. Label: sign."
+)
+SPIN_SECONDS = _metric(
+    "omnistat_job_spin_seconds_total",
+    "CPU time in waiting loops of MPI or a GPU. Label: seen (no: it may have been work).",
+)
 TOOL_CPU_SECONDS = _metric("omnistat_tool_cpu_seconds_total", "CPU time of omnistat-lite itself.")
 TOOL_MEMORY = _metric("omnistat_tool_memory_bytes", "Anonymous memory of omnistat-lite itself.")
 

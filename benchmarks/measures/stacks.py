@@ -1,15 +1,40 @@
-"""What `--stacks auto` adds to a node that runs few ranks, and to one that runs many."""
+"""What `--stacks auto` adds to a node, for ordinary programs and for those that are costly to sample."""
 
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 from benchmarks.bench import Ours
 from benchmarks.meters import pss_mib
-from benchmarks.table import bounded, compared
+from benchmarks.table import bounded
 from omnistat_lite.process import read_stat
-from omnistat_lite.profiling.profiler import FIRST_SECONDS
+from omnistat_lite.profiling.budget import FIRST_SECONDS
 
+_WAITERS = """
+import sys, threading
+sys.setrecursionlimit(10_000)
+def wait(depth): return wait(depth - 1) if depth else over.wait()
+over = threading.Event()
+for _ in range({threads}): threading.Thread(target=wait, args=[{depth}]).start()
+sys.stdin.read()
+over.set()
+"""
+_MELT = """
+units lj
+lattice fcc 0.8442
+region box block 0 8 0 8 0 8
+create_box 1 box
+create_atoms 1 box
+mass 1 1.0
+velocity all create 1.4 87287
+pair_style lj/cut 2.5
+pair_coeff 1 1 1.0 1.0 2.5
+fix 1 all nve
+variable running equal is_file(running)
+fix 2 all halt 100 v_running == 0
+run 100000000
+"""
 # The ranks take turns, so that together they keep about one core busy.
 _RANK = """
 import numpy, os, time
@@ -22,40 +47,56 @@ while os.path.exists("running"):
 """
 
 
-def _sampling_seconds(tool):
-    """Of the collector's thread for stacks, and of the runs of py-spy that it has waited for."""
-    (node,) = tool.processes("omnistat-node")
-    threads = [
-        each for each in Path(f"/proc/{node}/task").iterdir() if "stacks" in (each / "comm").read_text()
-    ]
-    assert len(threads) == 1
-    return int((threads[0] / "schedstat").read_text().split()[0]) / 1e9 + read_stat(node).children_cpu_seconds
+def _seconds(tool, thread):
+    """The CPU time of one of the collector's threads. That of stacks includes its runs of py-spy."""
+    node = tool.pid_of("omnistat-node")
+    (task,) = (each for each in Path(f"/proc/{node}/task").iterdir() if thread in (each / "comm").read_text())
+    own = int((task / "schedstat").read_text().split()[0]) / 1e9
+    return own + read_stat(node).children_cpu_seconds if thread == "stacks" else own
 
 
-def _costs(bench, ranks):
-    tool = bench.tool(gpus=4)
-    (tool.folder / "rank.py").write_text(_RANK.format(ranks=ranks))
-    (tool.folder / "running").touch()
-    script = f"for i in $(seq {ranks}); do python3 rank.py & done; echo; wait"
-    run = tool.popen(
-        "run", "--no-report", "--interval", 1, "--", "sh", "-c", script, stdin=subprocess.DEVNULL
-    )
-    run.stdout.readline()
-    percents, memory = [], []
-    for seconds in bench.size((FIRST_SECONDS, 5, 180), (2, 0, 2)):
-        began, before = time.monotonic(), _sampling_seconds(tool)
-        while time.monotonic() < began + seconds:
-            time.sleep(1)
-            memory.append(pss_mib([*Ours(tool).ordinary_node(), *tool.processes("py-spy")], "Pss_Anon"))
-        percents.append(100 * (_sampling_seconds(tool) - before) / (time.monotonic() - began))
-    (tool.folder / "running").unlink()
-    run.communicate(timeout=120)
-    return percents[0], percents[2], max(memory)
+def _programs(bench):
+    """Each one's name, the text of its file, and its command."""
+    for ranks in bench.size((1, 64), (2,)):
+        command = f"for i in $(seq {ranks}); do python3 input & done; wait"
+        yield f"{ranks} Python ranks", _RANK.format(ranks=ranks), command
+    yield "200 waiting threads", _WAITERS.format(threads=200, depth=10), "python3 input"
+    yield "a thread 3,000 frames deep", _WAITERS.format(threads=1, depth=3000), "python3 input"
+    if shutil.which("lmp"):
+        yield "LAMMPS", _MELT, "lmp -in input -screen none -log none"
 
 
 def measure(bench):
-    for ranks in bench.size((1, 64), (2,)):
-        first, later, memory = _costs(bench, ranks)
-        yield compared(f"Stacks of {ranks} Python ranks, in the first minute", "% of a core", first)
-        yield bounded(f"Stacks of {ranks} Python ranks, afterwards", "% of a core", later, 0.1)
-        yield bounded("The node's memory meanwhile, with 4 GPUs", "MiB", memory, 30)
+    """The programs run side by side, since the figures are CPU times."""
+    runs = {}
+    for name, text, command in _programs(bench):
+        tool = bench.tool(gpus=4)
+        (tool.folder / "input").write_text(text)
+        (tool.folder / "running").touch()
+        flags = ("--no-report", "--interval", 1, "--", "sh", "-c", f"echo; {command}")
+        run = tool.popen("run", *flags, stdin=subprocess.PIPE)
+        run.stdout.readline()
+        runs[name] = tool, run, time.monotonic()
+    first, later = bench.size((FIRST_SECONDS, 600), (2, 2))
+    spent, memory = {name: [] for name in runs}, dict.fromkeys(runs, 0)
+    for seconds in (first, first + later):
+        for name, (tool, _, began) in runs.items():
+            while time.monotonic() < began + seconds:
+                time.sleep(min(1, max(began + seconds - time.monotonic(), 0)))
+                for other, (its_tool, _, _) in runs.items():
+                    pids = [*Ours(its_tool).ordinary_node(), *its_tool.processes("py-spy")]
+                    memory[other] = max(memory[other], pss_mib(pids, "Pss_Anon"))
+            spent[name].append((_seconds(tool, "stacks"), _seconds(tool, "life")))
+    for name, (tool, run, _) in runs.items():
+        (tool.folder / "running").unlink()
+        errors = run.communicate(timeout=120)[1]
+        assert run.returncode == 0, errors
+        (early, early_scans), (late, late_scans) = spent[name]
+        yield bounded(f"Stacks of {name}, in the first minute", "% of a core", 100 * early / first, 3)
+        yield bounded("The same afterwards", "% of a core", 100 * (late - early) / later, 0.1)
+        yield bounded(
+            "The scans for signs of life", "% of a core", 100 * (late_scans - early_scans) / later, 0.1
+        )
+        yield bounded("The node's memory meanwhile, with 4 GPUs", "MiB", memory[name], 40)
+    if "LAMMPS" not in runs:
+        yield "Left out: the stacks of LAMMPS. Install Debian's lammps."

@@ -108,6 +108,10 @@ def node_usage(
             readings.add(key, Curve.of_gauge(series, window))
     if waits := samples.one(metrics.JOB_CORE_WAIT):
         readings.add("core_wait", Curve.of_past_means(waits, window.at_most_every(metrics.CORE_WAIT_SECONDS)))
+    for series in samples.all(metrics.LIFE_SIGNS):
+        readings.add(f"{series.labels['sign']}_sign", Curve.of_counter(series))
+    for series in samples.all(metrics.SPIN_SECONDS):
+        readings.add("spin" if series.labels["seen"] == "yes" else "maybe_spin", Curve.of_counter(series))
     usage.whole_node = _whole_node(samples, window, plots, readings, job.whole_nodes_only)
     return usage
 

@@ -10,6 +10,7 @@ from omnistat_lite import __version__, metrics
 from omnistat_lite.collector.recorder import Recorder
 from omnistat_lite.collector.sampler import Sampler, discover
 from omnistat_lite.collector.vendor import VendorProcess
+from omnistat_lite.life.source import Life
 from omnistat_lite.process import uptime
 from omnistat_lite.sources import external
 from omnistat_lite.sources.annotations import Annotations
@@ -86,7 +87,8 @@ class Collector:
         sources = discover(SOURCES, context)
         self.usage = next((each for each in sources if isinstance(each, usage.JobUsage)), None)
         self.inbox = Inbox(context, self.usage.tree, tag) if self.usage else None
-        sources += filter(None, (self.inbox, self.tags))
+        self.life = Life(context, self.usage.tree, self._interval) if self.usage else None
+        sources += filter(None, (self.inbox, self.life, self.tags))
         if context.settings.enable_annotations:
             sources.append(Annotations(context, self.tags, self.inbox))
         sources = [Heartbeat(context, self._interval, self._flush_seconds), *sources, *more, *self._vendors]

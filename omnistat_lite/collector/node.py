@@ -26,7 +26,7 @@ from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE
 from omnistat_lite.collector.service import Service
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
-from omnistat_lite.errors import describe
+from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _LINGER_SECONDS = 2.0  # after the job is told to end and none of its processes is left here
 _LATE_BATCH_SECONDS = 0.2
+_SURVIVED_SECONDS = 40.0  # schedulers allow about 30 s between their TERM and their KILL
 
 
 class _NodeCollector:
@@ -80,7 +81,9 @@ class _NodeCollector:
         self._parent, self._alive_at, self._resumed_ms = os.getppid(), uptime() + ALIVE_SECONDS, 0
         self._warned_ms = 0
         self._replaced = False
+        self._output = _file_of_errors(plan.root[0]) if self._beside_supervisor else None
         self._last_busy: float | None = None  # from when the job is told to end
+        self._told_at = 0.0
 
     def run(self) -> None:
         plan, collector, limit = self._plan, self._collector, MemoryLimit.find()
@@ -118,12 +121,15 @@ class _NodeCollector:
             from omnistat_lite.collector.sender import Sender
 
             self._sender = Sender(self._plan.settings, self._plan.job, self._segment.path)
+        self._sample_stacks()
+        gc.freeze()  # what has been loaded stays, and need not be searched again
+
+    def _sample_stacks(self) -> None:
         if self._plan.settings.stacks != "off":
             try:
                 self._start_profiler()
             except Exception as error:  # stacks are not worth the node's samples
                 self._collector.context.note("stacks", describe(error))
-        gc.freeze()  # what has been loaded stays, and need not be searched again
 
     def _start_profiler(self) -> None:
         from omnistat_lite.profiling.profiler import Profiler
@@ -133,8 +139,9 @@ class _NodeCollector:
         store = ProfileStore(
             self._folder, labels, self._clock, self._plan.flush_seconds, self._uplink.send_block
         )
-        if collector.usage:
-            self._profiler = Profiler(collector.context, collector.usage.tree, store, self._memory_shortage)
+        if collector.usage and collector.life:
+            tree, spins = collector.usage.tree, collector.life.spins
+            self._profiler = Profiler(collector.context, tree, spins, store, self._memory_shortage)
 
     def _kernel_recorder(self) -> KernelRecorder:
         """Few jobs are traced, and the others never load it."""
@@ -168,10 +175,20 @@ class _NodeCollector:
             self._service.stop()
             self._service = None
             self._uplink.send(messages.Yielded(self._headroom.shortage))
+        if self._last_busy and now > self._told_at + _SURVIVED_SECONDS:
+            self._carry_on()
         # Without its parent, the scheduler's daemon is gone and cannot end us any more.
         if os.getppid() != self._parent or self._job_is_over(now):
             collector.stop()
         return min(flush_at - now, 0.5 if self._last_busy else 2)
+
+    def _carry_on(self) -> None:
+        """The job has outlived a signal that might have ended it, so it is sampled as before."""
+        self._last_busy = self._saving_ending = None
+        self._collector.sampler.flush_seconds = self._plan.flush_seconds
+        if self._kernels:
+            self._kernels.hurried = False
+        self._sample_stacks()
 
     def _take_input(self) -> None:
         data, usage = os.read(0, 4096), self._collector.usage
@@ -189,6 +206,8 @@ class _NodeCollector:
                 self._replaced = True
                 self._collector.stop()
                 continue
+            if number in ENDING_SIGNALS:
+                self._told_at = uptime()
             ending = number in ENDING_SIGNALS and not self._last_busy
             if ending:
                 self._last_busy = uptime()
@@ -211,6 +230,7 @@ class _NodeCollector:
         return not self._beside_supervisor or is_alive(*self._plan.root)
 
     def _save_ending(self, number: int | None, script_ran: bool) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)  # or a second TERM ends the command that asks
         self._scheduler.save_ending(
             self._folder.notices, self._plan.job, number, self._clock.now_ms(), script_ran
         )
@@ -276,7 +296,26 @@ class _NodeCollector:
                 self._saving_ending = in_background(self._save_ending, None, False)
         if self._saving_ending:
             self._saving_ending.join(4)
+        if self._output and not is_alive(*self._plan.supervisor):
+            with contextlib.suppress(OSError, OmnistatError):
+                within(2, self._tell_of_time_limit)
         self._uplink.drain(2)
+
+    def _tell_of_time_limit(self) -> None:
+        """Under cgroups, SLURM kills the supervisor as soon as the job's shell has died."""
+        from omnistat_lite.analysis.more_time import time_limit_verdict
+        from omnistat_lite.job.output import say
+
+        job = self._folder.load()
+        if self._output and job.end_ms is None and job.ending == "time-limit":
+            say(self._output, time_limit_verdict(job, self._folder, self._clock.now_ms()))
+
+
+def _file_of_errors(pid: int) -> str | None:
+    with contextlib.suppress(OSError):
+        path = os.readlink(f"/proc/{pid}/fd/2")
+        return path if within(2, lambda: os.path.isfile(path)) else None
+    return None
 
 
 def main() -> None:

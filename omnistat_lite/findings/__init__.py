@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from omnistat_lite.analysis.summarize import summarize
 from omnistat_lite.analysis.summary import Summary
@@ -10,13 +11,14 @@ from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence
 from omnistat_lite.findings.gathering import gather, share_pauses
+from omnistat_lite.findings.life import Life
 from omnistat_lite.findings.verdict import judge
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.store.reader import SampleReader
 
 
-def review(
+def examine(
     reader: SampleReader,
     jobs: Sequence[Job],
     limits: Thresholds,
@@ -25,19 +27,29 @@ def review(
     step_spellings: set[str] | None = None,
     phase: str | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> tuple[Summary, Timeline]:
-    """The summary of a job's attempts, with its findings and checks."""
+) -> tuple[Evidence, Timeline]:
+    """The evidence on a job's attempts. Its summary has the findings and checks."""
     nodes: list[NodeEvidence] = []
+    life = Life()
     summary, timeline = summarize(
         reader,
         jobs,
         profiles=profiles,
         step_spellings=step_spellings,
         phase=phase,
-        on_node=lambda result: nodes.append(gather(result, jobs[-1], limits)),
+        on_node=lambda result: nodes.append(gather(result, jobs[-1], limits, life)),
         progress=progress,
     )
-    seen = Evidence(summary, limits, nodes, whole=not step_spellings and phase is None)
+    life.add_marks(reader, jobs[-1].id)
+    seen = Evidence(summary, limits, nodes, life, whole=not step_spellings and phase is None)
     share_pauses(seen)
     judge(seen)
-    return summary, timeline
+    return seen, timeline
+
+
+def review(
+    reader: SampleReader, jobs: Sequence[Job], limits: Thresholds, **options: Any
+) -> tuple[Summary, Timeline]:
+    """The summary of a job's attempts, with its findings and checks. The options are those of `examine`."""
+    seen, timeline = examine(reader, jobs, limits, **options)
+    return seen.summary, timeline

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from omnistat_lite.analysis.units import as_time, grouped_by_place
-from omnistat_lite.findings.code import Stretch, Tally
+from omnistat_lite.findings.code import Tally
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence
 from omnistat_lite.findings.found import Found
+from omnistat_lite.findings.life import Stretch
 
 _LEAST_SAMPLES, _LEAST_PERCENT = 20, 25
 
@@ -46,3 +47,10 @@ def cite_stall(found: Found, seen: Evidence, stretches: dict[NodeEvidence, Stret
     if open_phases := [phase.name for phase in seen.summary.phases if phase.start <= middle <= phase.end]:
         found.texts.append("open-phase")
         found.figures["phase"] = open_phases[-1]
+
+
+def cite_life(found: Found, seen: Evidence, stretch: Stretch) -> None:
+    """Why a stretch in which the job got little done is no stall."""
+    *others, last = seen.life.signs_during(*stretch) or ["showed signs of life"]
+    found.texts.append("signs-of-life")
+    found.figures["signs"] = f"{', '.join(others)} and {last}" if others else last

@@ -10,12 +10,11 @@ import numpy as np
 from omnistat_lite.analysis.readings import Mask, Readings
 from omnistat_lite.analysis.stacks import NodeStacks, Place, pointed_at, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
-from omnistat_lite.findings.pauses import IDLE_BYTES_PER_SECOND, QUIET_LINK, Pause
-from omnistat_lite.journal.profile import COMPUTE, CORE, MPI, Who
+from omnistat_lite.findings.life import Stretch
+from omnistat_lite.findings.pauses import Pause
+from omnistat_lite.journal.profile import CORE, MPI, Who
 
 _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
-
-Stretch = tuple[float, float]  # seconds into the job
 
 
 @dataclass
@@ -42,7 +41,6 @@ class Code:
     start: Tally = field(default_factory=Tally)
     idle_in_mpi: float = 0  # the share of the ranks' time that was in MPI while the GPUs idled
     has_ranks: bool = False
-    others_work: bool = False  # during its last standstill, something other than the ranks used the cores
     standstills: list[Stretch] = field(default_factory=list)  # in which none of its ranks got on
     waiting: dict[Stretch, dict[Who, str]] = field(
         default_factory=dict
@@ -63,11 +61,6 @@ def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: li
         in_mpi = ranks.of_stacks(each.state == MPI for each in ranks.stacks)
         code.idle_in_mpi = float(ranks.seconds @ (in_mpi * gpu_idling(ranks, readings)) / ranks.seconds.sum())
         code.has_ranks, code.standstills = True, _standstills(ranks, readings)
-    for start, _ in code.standstills[-1:]:
-        lately = stacks.only(readings.window.elapsed(stacks.times) >= start)
-        working = lately.of_stacks(each.state == COMPUTE and not each.still for each in lately.stacks)
-        working &= lately.of_whos(not who.mpi for who in lately.whos)
-        code.others_work = lately.seconds[working].sum() > 0.1 * (readings.window.seconds - start)
     rests = sorted((p for p in pauses if p.kind != "start"), key=lambda pause: -pause.seconds)
     for start, end in [*code.standstills, *((p.start, p.end) for p in rests[:_KEPT_STRETCHES])]:
         code.waiting[start, end] = _whereabouts(telling.only((start <= elapsed) & (elapsed <= end)))
@@ -103,10 +96,9 @@ def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
 
 
 def _standstills(ranks: NodeStacks, readings: Readings) -> list[Stretch]:
-    """The longest stretches in which every rank was seen, and none got on or moved data."""
+    """The longest stretches in which every rank was seen, and none got on."""
     moments, moment = np.unique(ranks.times, return_inverse=True)
     stirs = np.bincount(moment, ~ranks.of_stacks(each.still for each in ranks.stacks)) > 0
-    io = np.nan_to_num(readings.of_node("read") + readings.of_node("write"))
     flags = np.r_[False, ~stirs, False]
     edges = np.flatnonzero(flags[1:] != flags[:-1])
     elapsed = readings.window.elapsed(moments)
@@ -115,18 +107,15 @@ def _standstills(ranks: NodeStacks, readings: Readings) -> list[Stretch]:
         readings.window.elapsed(readings.times[-1]), elapsed[-1] + 60 + np.diff(elapsed).max(initial=0)
     )
     bounds = np.r_[elapsed[0], (elapsed[1:] + elapsed[:-1]) / 2, heard]
-    pids, rows = np.array([who.pid for who in ranks.whos])[ranks.who], readings.window.elapsed(readings.times)
+    pids = np.array([who.pid for who in ranks.whos])[ranks.who]
     found = []
     for first, beyond in sorted(
         zip(edges[::2], edges[1::2]), key=lambda run: bounds[run[0]] - bounds[run[1]]
     ):
         start, end = float(bounds[first]), float(bounds[beyond])
-        during = (start <= rows) & (rows <= end)
         alive = set(pids[moment < beyond].tolist()) & set(pids[moment >= first].tolist())
         seen = set(pids[(first <= moment) & (moment < beyond)].tolist())
-        moves = readings.mean(io, during) > IDLE_BYTES_PER_SECOND
-        moves |= readings.mean(readings.of_node("network"), during) > QUIET_LINK
-        found.append((start, end) if beyond - first >= 3 and alive <= seen and not moves else None)
+        found.append((start, end) if beyond - first >= 3 and alive <= seen else None)
         if len(found) == _KEPT_STRETCHES:
             break
     return sorted(filter(None, found))

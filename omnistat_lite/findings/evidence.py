@@ -16,6 +16,7 @@ from omnistat_lite.analysis.traces import Runs
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.findings.code import Code
 from omnistat_lite.findings.growth import Growth
+from omnistat_lite.findings.life import Life
 from omnistat_lite.findings.pauses import Pause
 
 WHOLE_NODES = "Omnistat does not record a job's own CPU, memory or requests"
@@ -146,6 +147,7 @@ class Evidence:
     summary: Summary
     limits: Thresholds
     nodes: list[NodeEvidence]
+    life: Life
     whole: bool  # not narrowed to a step or phase
     found: set[str] = field(default_factory=set)  # by the rules so far
     explained: set[NodeEvidence | GpuEvidence] = field(default_factory=set)  # their low use, by those

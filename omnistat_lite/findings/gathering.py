@@ -15,11 +15,12 @@ from omnistat_lite.findings import feeding
 from omnistat_lite.findings.code import gather_code
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Kernels, Loss, NodeEvidence, Traced
 from omnistat_lite.findings.growth import steady_growth
+from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND, Life, Vitals
 from omnistat_lite.findings.pauses import (
     BRIEF_SECONDS,
     FATAL_PAUSE_SECONDS,
     HEAVY_WRITING,
-    IDLE_BYTES_PER_SECOND,
+    NEARLY_ALL,
     Pause,
     cpu_pauses,
     gpu_pauses,
@@ -39,7 +40,17 @@ _ACTIVITIES = ("sm", "occupancy", "tensor", "fp64", "fp32", "fp16", "memory_band
 _COPYING, _COPIES_FOR_WORK, _LITTLE_WORK_PERCENT = 1.5e9, 15e9, 40
 
 
-def gather(result: NodeResult, job: Job, limits: Thresholds) -> NodeEvidence:
+def gather(result: NodeResult, job: Job, limits: Thresholds, life: Life) -> NodeEvidence:
+    """The node's evidence. Its signs of life go into `life`."""
+    node = _gather(result, job, limits)
+    places = [place for place, gpu in enumerate(node.gpus) if gpu.telling]
+    gpus = [result.gpus[place] for place in places]
+    readings = result.readings.only_gpus(places)
+    life.add_node(Vitals(readings, gpus, node.unseen_gpus, node.code.standstills, len(job.nodes) > 1))
+    return node
+
+
+def _gather(result: NodeResult, job: Job, limits: Thresholds) -> NodeEvidence:
     node, readings = _describe(result, job), result.readings
     for gpu in node.gpus:
         if trace := result.traces.get(gpu.usage.card):
@@ -50,9 +61,7 @@ def gather(result: NodeResult, job: Job, limits: Thresholds) -> NodeEvidence:
     working = node.working_gpus
     readings = readings.only_gpus([node.gpus.index(gpu) for gpu in working])
     if working:
-        spins = spinning(
-            readings, [gpu.usage.power_cap_watts or math.nan for gpu in working], len(job.nodes) > 1
-        )
+        spins = spinning(readings, [gpu.usage for gpu in working], len(job.nodes) > 1)
         node.pauses, paused = gpu_pauses(readings, spins, limits)
     else:
         node.pauses, paused = cpu_pauses(readings, limits)
@@ -251,7 +260,9 @@ def share_pauses(seen: Evidence) -> None:
     for pause, (before, after) in zip(pauses, np.interp(paused, edges, so_far).tolist()):
         share = 1 if pause.kind == "hang" else (after - before) / (pause.end - pause.start)
         pause.shared_seconds = share * pause.seconds
-        pause.reported = _worth_a_finding(pause, seen)
+        pause.reported = _worth_a_finding(pause, pause.shared_seconds, seen)
+        if pause.reported and pause.kind != "start":
+            _hold_against_life(pause, seen)
     bearable = min(BRIEF_SECONDS, seen.limits.wait_percent / 100 * seen.summary.job.run_seconds)
     for node in voters:
         for pause in node.pauses:
@@ -262,8 +273,19 @@ def share_pauses(seen: Evidence) -> None:
                 _count_as_steady(node, pause, seconds)
 
 
-def _worth_a_finding(pause: Pause, seen: Evidence) -> bool:
-    job, seconds = seen.summary.job, pause.shared_seconds
+def _hold_against_life(pause: Pause, seen: Evidence) -> None:
+    """Only a part without any sign of life is a stall. Any other pause is idle GPUs, or low use."""
+    start, end = seen.life.longest_lull(pause.start, pause.end)
+    if end - start >= NEARLY_ALL * (pause.end - pause.start):
+        pause.stalled = pause.start, pause.end
+    elif _worth_a_finding(pause, seconds := min(end - start, pause.shared_seconds), seen):
+        pause.stalled, pause.shared_seconds = (start, end), seconds
+    else:
+        pause.reported = bool(seen.gpus) and not any(gpu.unused for gpu in seen.gpus)
+
+
+def _worth_a_finding(pause: Pause, seconds: float, seen: Evidence) -> bool:
+    job = seen.summary.job
     if seconds < (max(seen.needed_seconds, BRIEF_SECONDS) if pause.kind == "start" else seen.needed_seconds):
         return False
     fatal = pause.final and job.ending != "completed" and seconds >= FATAL_PAUSE_SECONDS

@@ -9,19 +9,19 @@ import numpy as np
 
 from omnistat_lite.analysis.geometry import Indices
 from omnistat_lite.analysis.readings import Mask, Readings, quantile
+from omnistat_lite.analysis.summary import GpuUsage
 from omnistat_lite.config.settings import Thresholds
+from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND, QUIET_LINK, Stretch, gpus_work
 
 BRIEF_SECONDS = 60  # no rest that is shorter than this is worth a user's time
 FATAL_PAUSE_SECONDS = (
     600  # a job that is silent for so long and never completes has hung, however long it ran
 )
-IDLE_BYTES_PER_SECOND, HEAVY_WRITING = 1e6, 10e6
+HEAVY_WRITING = 10e6
+NEARLY_ALL = 0.9  # of a pause; the scan that spans its start still finds the work before it
 _AT_REST = 0.08  # of the level at which it works
 _LEAST_SHARE = 0.05  # of the job: less is no matter, however long
-QUIET_LINK = 30e6  # bytes a second; the driver's own chatter on PCIe is a quarter of that
 _LEAST_CPU_SECONDS = 0.3  # less is a shell that starts `sleep`
-_STIRRING_BYTES = 20e3  # a second; less is a log
-_UNITS = ("tensor", "fp64", "fp32", "fp16")
 
 
 @dataclass
@@ -38,9 +38,9 @@ class Pause:
     write_rate: float
     busy: float
     watts: list[float]  # of each working GPU
-    stirs: bool = False  # its files or its memory were in use, or nothing is known of its files
     shared_seconds: float = 0  # in which the whole job paused
     reported: bool = False
+    stalled: Stretch | None = None  # the part of it in which the job showed no life, if that is a stall
 
 
 def is_long(seconds: float, hung: bool, job_seconds: float, limits: Thresholds) -> bool:
@@ -56,15 +56,14 @@ def stir_seconds(readings: Readings) -> float:
     return max(float(readings.widths.max()) * 1.01, min(0.01 * readings.window.seconds, 10))
 
 
-def spinning(readings: Readings, caps_watts: Sequence[float], several_nodes: bool) -> Mask:
+def spinning(readings: Readings, gpus: Sequence[GpuUsage], several_nodes: bool) -> Mask:
     """By GPU and row. A kernel that waits for a peer counts as busy, but draws little and moves nothing."""
-    busy, watts, caps = readings.of_gpus("busy"), readings.of_gpus("watts"), np.array(caps_watts)[:, None]
-    working_watts = quantile(np.where(busy > 5, watts, np.nan), 0.98)
-    suspect = (busy >= 90) & (watts < 0.6 * np.fmax(caps, working_watts))
+    busy, watts = readings.of_gpus("busy"), readings.of_gpus("watts")
+    suspect = (busy >= 90) & ~gpus_work(readings, gpus)
     if not suspect.any():
         return np.asarray(suspect)
-    memory_busy, bandwidth = readings.of_gpus("memory_busy"), readings.of_gpus("memory_bandwidth")
-    units = np.fmax.reduce([readings.of_gpus(key) for key in _UNITS])
+    caps = np.array([gpu.power_cap_watts or np.nan for gpu in gpus])[:, None]
+    working_watts = quantile(np.where(busy > 5, watts, np.nan), 0.98)
     channels = [readings.of_gpus("link"), readings.of_gpus("pcie")]
     if several_nodes:
         channels.append(np.broadcast_to(readings.of_node("network"), busy.shape))
@@ -72,18 +71,13 @@ def spinning(readings: Readings, caps_watts: Sequence[float], several_nodes: boo
     # Either its power and traffic have collapsed,
     in_use = [each for each in channels if quantile(each, 0.98) > QUIET_LINK]
     collapsed = suspect & (watts < (0.6 if in_use else 0.45) * working_watts)
-    collapsed &= ~(memory_busy >= 5) & ~(bandwidth >= 1) & ~(units >= 0.5)
     for traffic in in_use:
         collapsed &= ~(traffic > max(0.2 * quantile(np.where(collapsed, np.nan, traffic), 0.75), QUIET_LINK))
-    # or it shows no sign of work at all, which needs no earlier work to compare with.
-    lifeless = (busy >= 98) & np.where(
-        np.isnan(bandwidth),
-        (watts < 0.3 * caps) & (memory_busy < 1),
-        (watts < 0.6 * caps) & (bandwidth < 0.02) & ~(units >= 0.01),
+    # or its memory is known to rest, which needs no earlier work to compare with.
+    at_rest = (readings.of_gpus("memory_bandwidth") >= 0) | (
+        (readings.of_gpus("memory_busy") >= 0) & (watts < 0.3 * caps)
     )
-    for traffic in channels[:2]:
-        lifeless &= ~(traffic > QUIET_LINK)
-    return np.asarray(collapsed | lifeless)
+    return np.asarray(collapsed | (suspect & (busy >= 98) & (watts < caps) & at_rest))
 
 
 def gpu_pauses(readings: Readings, spins: Mask, limits: Thresholds) -> tuple[list[Pause], Mask]:
@@ -165,7 +159,6 @@ def _pause(readings: Readings, kind: str, rows: Indices, final: bool) -> Pause:
     host = np.array([readings.of_node(key) for key in ("cpu", "read", "write")])
     cores, read, written = readings.mean(host, during).tolist()
     first, last = readings.window.elapsed(readings.times[rows[[0, -1]]]).tolist()
-    memory = readings.of_node("memory")[rows[len(rows) // 4 :]]
     return Pause(
         kind,
         max(first - float(readings.widths[rows[0]]) / 2, 0),
@@ -177,8 +170,4 @@ def _pause(readings: Readings, kind: str, rows: Indices, final: bool) -> Pause:
         written,
         quantile(readings.of_gpus("busy")[:, rows], 0.75),
         readings.mean(readings.of_gpus("watts"), during).tolist(),
-        stirs=not read + written < _STIRRING_BYTES
-        or bool(readings.mean(readings.of_node("storage_read"), during) > _STIRRING_BYTES)
-        or float(np.fmax.reduce(memory) - np.fmin.reduce(memory))
-        > 10 * _STIRRING_BYTES * max(last - first, 60),
     )

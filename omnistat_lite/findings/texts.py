@@ -96,6 +96,7 @@ TEXTS = {
     ),
     # Idle time
     "idle-node": Text("{who} did no work: {cores:cores} cores busy on average."),
+    "nearly-idle": Text("{who} was nearly idle: {cores:cores} cores busy on average."),
     "no-gpu-in-use": Text("No GPU there was in use."),
     "some-nodes-idle": Text("", "Start the program on every node, with a parallel launcher.", _OR),
     "all-nodes-idle": Text("", "Check that the program starts, and is not waiting for something."),
@@ -116,13 +117,24 @@ TEXTS = {
         _STOPPED,
         "See in the job's output what it waited for. End the job when its work ends or a rank fails.",
     ),
-    "stall-computing": Text(
-        _STOPPED + " The job kept {cores:cores} cores busy meanwhile.",
-        "If that is a stage on the CPU, run it in a job without GPUs. If not, look for a deadlock.",
+    "gpus-rest": Text(
+        "{who} rested after {after:seconds}, for {seconds:seconds} ({percent:percent} of the job)."
     ),
-    "stall-writing": Text(
-        _STOPPED + " The job wrote {write_rate:bytes/s} meanwhile.",
-        "Write less, from more ranks, or in the background.",
+    "gpus-spin": Text(
+        "{who} did no work after {after:seconds}, for {seconds:seconds} ({percent:percent} of the job)."
+        " Utilisation stayed at {busy:percent}, but at {watts:watts} and with no traffic, as in a wait for a"
+        " peer."
+    ),
+    "host-computes": Text(
+        "The job kept {cores:cores} cores busy meanwhile.",
+        "If that is a stage on the CPU, run it in a job without GPUs. If not, see what the program is doing.",
+    ),
+    "host-writes": Text(
+        "The job wrote {write_rate:bytes/s} meanwhile.", "Write less, from more ranks, or in the background."
+    ),
+    "signs-of-life": Text(
+        "The job still {signs}.",
+        "See what the program waits for, and whether a smaller job could do that part.",
     ),
     "hang": Text(
         _STOPPED + " Utilisation stayed at {busy:percent}, but at {watts:watts} and with no traffic,"
@@ -142,6 +154,10 @@ TEXTS = {
         " as in a deadlock.",
         "Look for a receive without its send, or a collective that a rank skips. Start with the rank that is"
         " elsewhere, if there is one.",
+    ),
+    "mpi-standstill": Text(
+        "The {ranks:count} ranks spent {percent:percent} of their time in MPI, and none of them was seen to"
+        " get on in the last {seconds:seconds}."
     ),
     "straggler": Text(
         "The other ranks wait for {slow}: they spent {peers:percent} of their time in MPI, against"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from omnistat_lite.profiling import perf
 from omnistat_lite.profiling.python import find_py_spy
+from omnistat_lite.profiling.rings import most_rings
 
 PYTHON_SOURCE, NATIVE_SOURCE = "python-stacks", "native-stacks"
 _CAP_SYS_PTRACE = 1 << 19
@@ -23,13 +25,17 @@ def why_no_python(proc: Path = Path("/proc")) -> str | None:
 
 def why_no_native(proc: Path = Path("/proc")) -> str | None:
     try:
-        perf.AddressSampler(0, 1).finish()
+        os.close(perf.open_event(perf.CPU_CLOCK, 0, 1))
     except OSError as error:
         level = _setting(proc / "sys/kernel/perf_event_paranoid")
         if isinstance(error, PermissionError) and level and level > 2:
             return f"this site forbids sampling (kernel.perf_event_paranoid is {level})"
         return f"this machine refuses perf_event_open ({error.strerror})"
-    return None
+    return why_no_rings()
+
+
+def why_no_rings(pids: Iterable[int] = ()) -> str | None:
+    return None if most_rings(pids) else "ulimit -l leaves no locked memory for the samples"
 
 
 def has_counters() -> bool:

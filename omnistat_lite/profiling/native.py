@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from omnistat_lite.journal.profile import (
     COMPUTE,
@@ -21,40 +21,20 @@ from omnistat_lite.journal.profile import (
     Frame,
     Stack,
 )
-from omnistat_lite.process import TICKS_PER_SECOND, read_small, uptime
+from omnistat_lite.process import read_small, uptime
 from omnistat_lite.profiling import perf, states
-from omnistat_lite.profiling.states import COPYING, POLLING
+from omnistat_lite.profiling.states import COPYING, POLLING, Place
 from omnistat_lite.profiling.symbols import CodeMap, Symbols
 from omnistat_lite.profiling.targets import Target
+from omnistat_lite.profiling.threads import times_of
 
 HERTZ = 47
-_SEARCH_HERTZ = 499  # for a rank that seems stuck: one sample in its own code shows that it is not
+SEARCH_HERTZ = 499  # for a rank that seems stuck: one sample in its own code shows that it is not
 _MOST_THREADS = 256
 _BUSY_IO_BYTES = 1e6  # a second
 _NOWHERE = Frame("")
 
 T = TypeVar("T")
-Place = tuple[str, Frame]  # a state, and where
-
-
-class _Times(NamedTuple):
-    """One thread's times, as the kernel's scheduler counts them."""
-
-    running: float
-    queued: float
-    slices: int
-    user: float
-    system: float
-
-
-def _times(task: str) -> _Times:
-    fields = read_small(f"{task}/stat").rpartition(b")")[2].split(None, 13)
-    user, system = int(fields[11]) / TICKS_PER_SECOND, int(fields[12]) / TICKS_PER_SECOND
-    try:
-        running, queued, slices = map(int, read_small(f"{task}/schedstat").split())
-    except FileNotFoundError:  # a kernel without those statistics
-        running, queued, slices = int(1e9 * (user + system)), 0, fields[0] == b"R"
-    return _Times(running / 1e9, queued / 1e9, slices, user, system)
 
 
 @dataclass
@@ -78,14 +58,15 @@ class Observation:
         self._memo: _Memo = target.memo.get(NATIVE) or self._first_memo()
         if uptime() - self._memo.code.read_at > self._memo.code.read_at - target.process.stat.started:
             self._read_map()  # ever more seldom, since a program loads most of its libraries early
-        thread = self._leading_thread()
+        self.thread = thread = self._leading_thread()
+        self.saw_work = False
         self._task = f"/proc/{target.pid}/task/{thread}"
-        self._before, self._began, self._io_before = _times(self._task), uptime(), self._io_bytes()
+        self._before, self._began, self._io_before = times_of(self._task), uptime(), self._io_bytes()
         self._glances: Counter[Place] = Counter()
         self._sampler = self._counters = None
         with contextlib.suppress(OSError):
             if sampling:
-                self._sampler = perf.AddressSampler(thread, _SEARCH_HERTZ if self._memo.still else HERTZ)
+                self._sampler = perf.AddressSampler(thread, SEARCH_HERTZ if self._memo.still else HERTZ)
             if counting and not self._memo.counts_itself:
                 self._counters = perf.CounterPair(thread, perf.CYCLES, perf.INSTRUCTIONS)
 
@@ -126,6 +107,10 @@ class Observation:
         return int(words[1]) + int(words[3])
 
     @property
+    def code(self) -> CodeMap:
+        return self._memo.code
+
+    @property
     def may_block(self) -> bool:
         return self._memo.blocked_share > 0.03
 
@@ -148,27 +133,25 @@ class Observation:
         """Each stack with its count of samples, and its share of the time."""
         addresses = self._sampler.finish() if self._sampler else Counter()
         counts = self._counters.finish() if self._counters else [0, 0]
-        after, seconds, memo = _times(self._task), uptime() - self._began, self._memo
-        spent = _Times(*(now - before for now, before in zip(after, self._before)))  # type: ignore[arg-type]
+        after, seconds, memo = times_of(self._task), uptime() - self._began, self._memo
+        spent = after.since(self._before)
         moves_data = self._io_bytes() - self._io_before > _BUSY_IO_BYTES * seconds
         if self._symbols.is_stale(memo.code, list(addresses)):
             self._read_map()
-        seen: Counter[Place] = Counter()
-        for address, count in addresses.items():
-            frame = self._symbols.frame(memo.code, address)
-            seen[states.running_state(frame, self.target.mpi), frame] += count
-        in_kernel = spent.system / (spent.user + spent.system) if spent.system else 0
+        seen = places_in(addresses, memo.code, self._symbols, self.target.mpi)
+        self.saw_work = bool(seen) and states.does_work(seen, spent.sure_kernel_share)
         memo.blocked_share = max(1 - (spent.running + spent.queued) / seconds, 0)
         blocked = self._blocked(moves_data)
         woke, memo.slices = memo.slices != after.slices, after.slices
         if spent.running + spent.queued < 0.02 * seconds:
             memo.still = not woke
         elif seen or spent.running > 0.2:  # a rank that hardly got a core has shown nothing
-            memo.still = _only_polls(seen, in_kernel > 0.06 and spent.system >= 0.03) and not moves_data
+            in_mpi = states.by_state(seen).keys() & {COMPUTE, MPI, GPU} == {MPI}
+            memo.still = in_mpi and not self.saw_work and not moves_data
             memo.still &= all(state == MPI for state, _ in self._glances)
         self.target.mpi |= any(state == MPI for state, _ in seen)
 
-        running, samples = self._running(seen, in_kernel, moves_data)
+        running, samples = self._running(seen, spent.kernel_share, moves_data)
         shares: dict[Place, float] = dict.fromkeys([*running, *blocked, (CORE, _NOWHERE)], 0)
         for place, share in running.items():
             shares[place] += share * spent.running
@@ -205,7 +188,7 @@ class Observation:
                     _NOWHERE,
                 ): 1
             }, seen
-        by_state = _by_state(seen)
+        by_state = states.by_state(seen)
         # Without an unwinder, a call of the C library is laid to those who could have made it.
         callers = _shares(
             Counter({state: by_state[state] for state in (COMPUTE, MPI, GPU) if by_state[state]})
@@ -233,18 +216,11 @@ def _shares(counts: Counter[T]) -> dict[T, float]:
     return {key: count / whole for key, count in counts.items()}
 
 
-def _by_state(seen: Counter[Place]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for (state, _), count in seen.items():
-        counts[state] += count
-    return counts
-
-
-def _only_polls(seen: Counter[Place], in_kernel: bool) -> bool:
-    """Whether a thread stayed inside MPI, and moved no data there."""
-    counts = _by_state(seen)
-    calls = {frame.function.lstrip("_") for _, frame in seen}
-    # Between ranks on one node the kernel does the copying. Nothing else takes a polling rank there for long.
-    copies_in_kernel = bool(calls & states.COPY_CALLS) or (in_kernel and not calls & states.WAIT_CALLS)
-    copies = counts[COPYING] > 0.1 * sum(counts.values()) or copies_in_kernel
-    return counts[MPI] > 0 and not counts[COMPUTE] and not counts[GPU] and not copies
+def places_in(
+    addresses: Counter[int], code: CodeMap, symbols: Symbols, in_mpi_program: bool
+) -> Counter[Place]:
+    seen: Counter[Place] = Counter()
+    for address, count in addresses.items():
+        frame = symbols.frame(code, address)
+        seen[states.running_state(frame, in_mpi_program), frame] += count
+    return seen

@@ -16,7 +16,8 @@ CYCLES, INSTRUCTIONS = (HARDWARE, 0), (HARDWARE, 1)
 CPU_CLOCK, DUMMY = (SOFTWARE, 0), (SOFTWARE, 9)
 _USER_ONLY, _BY_FREQUENCY = 1 << 5 | 1 << 6, 1 << 10
 _SAMPLE_IP, _RECORD_SAMPLE, _CLOSE_ON_EXEC = 1, 9, 8
-_HEAD_OFFSET, _RING_BYTES = 1024, max(16384, mmap.PAGESIZE)
+_HEAD_OFFSET = 1024
+RING_BYTES = mmap.PAGESIZE + max(8192, mmap.PAGESIZE)  # the first page is its header
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -34,12 +35,12 @@ def open_event(event: tuple[int, int], thread: int, hertz: int = 0, leader: int 
 
 
 class AddressSampler:
-    """Notes where a thread is, `hertz` times for each second that it runs, up to a thousand times."""
+    """Notes where a thread is, `hertz` times for each second that it runs, up to 512 times."""
 
     def __init__(self, thread: int, hertz: int) -> None:
         descriptor = open_event(CPU_CLOCK, thread, hertz)
         try:
-            self._ring = mmap.mmap(descriptor, mmap.PAGESIZE + _RING_BYTES)
+            self._ring = mmap.mmap(descriptor, RING_BYTES)
         finally:
             os.close(descriptor)
 

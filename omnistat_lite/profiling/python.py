@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from omnistat_lite.journal.profile import Frame
+from omnistat_lite.profiling.threads import cpu_seconds_of
 
 MAX_DEPTH = 48
 _MAX_OUTPUT_BYTES = 2 << 20
@@ -27,18 +28,24 @@ def find_py_spy() -> str | None:
 
 
 class Burst:
-    """One run of py-spy on one process. It ends by itself after twice `seconds`, should we die."""
+    """One run of py-spy on one process: a single look, or `hertz` a second.
 
-    def __init__(self, py_spy: str, pid: int, hertz: int, seconds: float) -> None:
-        self.cpu_seconds = 0.0
+    It ends by itself after twice `seconds`, should we die.
+    """
+
+    def __init__(self, py_spy: str, pid: int, hertz: int = 0, seconds: float = 0) -> None:
+        self.frames = 0.0  # that py-spy had to read for each sample, over all threads
+        self._cpu_seconds, self._hertz = 0.0, hertz
         self._output = os.memfd_create("stacks")
-        command = [py_spy, "record", "--nonblocking", "--idle", "--full-filenames", "--format", "speedscope"]
-        command += ["--pid", str(pid), "--rate", str(hertz), "--duration", str(int(2 * seconds) + 1)]
+        command = [py_spy, "dump", "--json"]
+        if hertz:
+            command = [py_spy, "record", "--idle", "--format", "speedscope", "--rate", str(hertz)]
+            command += ["--duration", str(int(2 * seconds) + 1), "--output", f"/proc/self/fd/{self._output}"]
         try:
             self._child = subprocess.Popen(
-                [*command, "--output", f"/proc/self/fd/{self._output}"],
+                [*command, "--nonblocking", "--full-filenames", "--pid", str(pid)],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if hertz else self._output,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[self._output],
                 env={},
@@ -47,34 +54,54 @@ class Burst:
             os.close(self._output)
             raise
 
+    @property
+    def cpu_seconds(self) -> float:
+        return self._cpu_seconds if self.has_ended() else cpu_seconds_of(self._child.pid)
+
     def interrupt(self, number: int = signal.SIGINT) -> None:
         if not self.has_ended():
             os.kill(self._child.pid, number)
 
-    def has_ended(self) -> bool:
+    def has_ended(self, options: int = os.WNOHANG) -> bool:
         if self._child.returncode is None:
-            pid, status, usage = os.wait4(self._child.pid, os.WNOHANG)
+            pid, status, usage = os.wait4(self._child.pid, options)
             if pid:
-                self._child.returncode, self.cpu_seconds = status, usage.ru_utime + usage.ru_stime
+                self._child.returncode, self._cpu_seconds = status, usage.ru_utime + usage.ru_stime
         return self._child.returncode is not None
 
     def take(self) -> list[Frames]:
         """A stack for each of its samples, in order."""
         self.interrupt(signal.SIGKILL)
+        self.has_ended(0)
         with open(self._output, "rb") as file, contextlib.suppress(ValueError, LookupError, TypeError):
-            return stacks_in(json.loads(file.read(_MAX_OUTPUT_BYTES)))
+            file.seek(0)
+            threads = (_recorded if self._hertz else _dumped)(json.loads(file.read(_MAX_OUTPUT_BYTES)))
+            stacks = stacks_in(threads)
+            self.frames = sum(len(each) for thread in threads for each in thread) / max(len(stacks), 1)
+            return stacks
         return []
 
 
-def stacks_in(speedscope: Any) -> list[Frames]:
-    """The main thread's, or where that only waits for other threads, theirs in turn."""
-    frames = [
-        Frame(each["name"][:200], (each["file"] or "")[-400:], each["line"] or 0)
-        for each in speedscope["shared"]["frames"]
-    ]
-    threads = [
+def _frame(name: str, file: str | None, line: int | None) -> Frame:
+    return Frame(name[:200], (file or "")[-400:], line or 0)
+
+
+def _recorded(speedscope: Any) -> list[list[Frames]]:
+    frames = [_frame(each["name"], each["file"], each["line"]) for each in speedscope["shared"]["frames"]]
+    return [
         [tuple(frames[i] for i in each) for each in thread["samples"]] for thread in speedscope["profiles"]
     ]
+
+
+def _dumped(threads: Any) -> list[list[Frames]]:
+    return [
+        [tuple(_frame(each["name"], each["filename"], each["line"]) for each in reversed(thread["frames"]))]
+        for thread in threads
+    ]
+
+
+def stacks_in(threads: list[list[Frames]]) -> list[Frames]:
+    """The main thread's stacks, or where that only waits for other threads, theirs in turn."""
     threads = [stacks for stacks in ([each for each in thread if each] for thread in threads) if stacks]
     if not threads:
         return []

@@ -5,17 +5,21 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections import Counter
 
 from omnistat_lite.journal.profile import COMPUTE, GPU, IO, MPI, SLEEP, Frame
 
 POLLING = "polling"  # on behalf of whoever called it
 COPYING = "copying"  # likewise, but it is work
 
+Place = tuple[str, Frame]  # a state, and where
+
 MPI_LIBRARY = re.compile(r"lib(mpi|mpich|mpifort|mpicxx|mpiwrapper)[._-]")
 GPU_LIBRARY = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|hsakmt|ze_intel_gpu)[.-]")
 COUNTER_LIBRARY = re.compile(r"lib(papi|likwid|pfm)")
-COPY_CALLS = {"process_vm_readv", "process_vm_writev"}
-WAIT_CALLS = {"sched_yield", "poll", "ppoll", "select", "epoll_wait", "epoll_pwait", "recv", "recvmsg"}
+_THREAD_LIBRARY = re.compile(r"lib(gomp|omp|iomp5|nvomp)[.-]")
+_COPY_CALLS = {"process_vm_readv", "process_vm_writev"}
+_WAIT_CALLS = {"sched_yield", "poll", "ppoll", "select", "epoll_wait", "epoll_pwait", "recv", "recvmsg"}
 _TRANSPORT = re.compile(
     r"mca_|lib(open-pal|open-rte|mca_|pmix|ucp|uct|ucs|ucm|ucc|hcoll|fabric|psm|cxi|ibverbs|mlx5|efa|xpmem|event)"
     r"|.*-fi\.so"
@@ -63,3 +67,34 @@ def blocked_state(function: str, channel: str, on_disk: bool, in_mpi_program: bo
     if _PEER_WAIT.search(channel) or _PEER_WAIT.search(function):
         return MPI if in_mpi_program else SLEEP
     return IO if _FILE_CALL.fullmatch(function) and not _OTHER_WAIT.search(channel) else SLEEP
+
+
+def by_state(seen: Counter[Place]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for (state, _), count in seen.items():
+        counts[state] += count
+    return counts
+
+
+def does_work(seen: Counter[Place], kernel_share: float) -> bool:
+    """Whether a thread's samples show more than a wait in a loop: code of its own, or copying."""
+    if any(state == COMPUTE and not _is_thread_runtime(frame) for state, frame in seen):
+        return True
+    calls = {frame.function.lstrip("_") for _, frame in seen}
+    # Between ranks on one node the kernel does the copying. Nothing else takes a polling rank there for long.
+    copies_in_kernel = bool(calls & _COPY_CALLS) or (kernel_share > 0.06 and not calls & _WAIT_CALLS)
+    return copies_in_kernel or by_state(seen)[COPYING] > 0.1 * sum(seen.values())
+
+
+def only_spins(seen: Counter[Place], kernel_share: float) -> bool:
+    """Whether a thread stayed in the waiting loop of MPI, a GPU's driver or OpenMP."""
+    in_loop = any(state in (MPI, GPU) or _is_thread_runtime(frame) for state, frame in seen)
+    return in_loop and not does_work(seen, kernel_share)
+
+
+def yields_its_core(seen: Counter[Place]) -> bool:
+    return any(frame.function.endswith("sched_yield") for _, frame in seen)
+
+
+def _is_thread_runtime(frame: Frame) -> bool:
+    return bool(_THREAD_LIBRARY.match(os.path.basename(frame.file)))

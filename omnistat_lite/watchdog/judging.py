@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from omnistat_lite.analysis.summary import Finding, Summary
 from omnistat_lite.config.settings import Settings
-from omnistat_lite.findings import review
+from omnistat_lite.findings import examine
+from omnistat_lite.findings.evidence import Evidence
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.store.reader import SampleReader
@@ -24,7 +25,11 @@ class Current(NamedTuple):
     finding: Finding
     since_ms: int
     due_ms: float  # from when it is worth a warning
-    may_stop: bool = False
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether it can be told only from the work that came before it."""
+        return bool(self.finding.facts.get("paused"))
 
 
 class Judgement(NamedTuple):
@@ -33,6 +38,8 @@ class Judgement(NamedTuple):
     current: list[Current]
     cleared: set[str]  # the rules that looked, and found nothing that goes on
     phases: list[str]  # that are open
+    paused_ms: float | None  # since when some node has got nothing done
+    dead_ms: tuple[float, float] | None  # from and until when the job is proven to have shown no life
 
 
 def wait_seconds(settings: Settings, job: Job) -> float:
@@ -52,20 +59,22 @@ def judge(
     # A slow leak gains little in one window. Its forecast is what counts.
     limits = replace(settings, wait_minutes=min(settings.wait_minutes, wait / 150), memory_growth_percent=0)
 
-    def summary_since(start_ms: float) -> Summary:
+    def seen_since(start_ms: float) -> Evidence:
         stretch = replace(job, start_ms=max(round(start_ms), job.start_ms), end_ms=now_ms)
-        return review(reader, [stretch], limits, profiles=profiles)[0]
+        return examine(reader, [stretch], limits, profiles=profiles)[0]
 
-    summary = summary_since(first_ms)
-    current = [
-        each for found in summary.findings if (each := _lasting(found, summary, job, settings, now_ms))
-    ]
+    seen = seen_since(first_ms)
+    summary = seen.summary
+    current = [each for found in summary.findings if (each := _lasting(found, job, settings, now_ms))]
     cleared = _checked(summary).difference(_STATES)
-    stalled = any(each.finding.rule == "stall" for each in current)
-    if not stalled and now_ms - job.start_ms >= 1000 * wait:
-        recent = summary_since(since_ms := round(now_ms - 1000 * wait))
+    # GPUs that wait for a moment now and then must not hide the other findings.
+    paused = any(each.is_pause and now_ms - each.since_ms >= 500 * wait for each in current)
+    if not paused and now_ms - job.start_ms >= 1000 * wait:
+        recent = seen_since(since_ms := round(now_ms - 1000 * wait)).summary
         cleared |= _checked(recent).intersection(_STATES)
-        for found in (each for each in recent.findings if each.rule in _STATES):
+        for found in (
+            each for each in recent.findings if each.rule in _STATES and "paused" not in each.facts
+        ):
             everywhere = found.facts.get("all_gpus") or found.facts.get("all_nodes")
             if not everywhere:
                 current.append(Current(found, since_ms, now_ms))
@@ -76,7 +85,15 @@ def judge(
                 )
                 current.append(Current(found, since_ms, due_ms))
     phases = [each.name for each in summary.phases if each.end.timestamp() * 1000 >= now_ms - 1]
-    return Judgement(current, cleared - {each.finding.rule for each in current}, phases)
+    dead, time_ms = seen.life.proven_dead(), seen.nodes[0].time_ms
+    dead_ms = (time_ms(dead[0]), time_ms(dead[1])) if dead else None
+    starts: list[float] = [each.since_ms for each in current if each.is_pause]
+    final = (pause for node in seen.nodes for pause in node.pauses if pause.final)
+    starts += [
+        time_ms(each.start) for each in final if each.stalled or each.shared_seconds > each.seconds / 2
+    ]
+    cleared -= {each.finding.rule for each in current}
+    return Judgement(current, cleared, phases, min(starts, default=None), dead_ms)
 
 
 def _checked(summary: Summary) -> set[str]:
@@ -92,7 +109,7 @@ def _too_long(job: Job, settings: Settings) -> float:
     return max(share, 60 * settings.wait_minutes, wait_seconds(settings, job))
 
 
-def _lasting(found: Finding, summary: Summary, job: Job, settings: Settings, now_ms: int) -> Current | None:
+def _lasting(found: Finding, job: Job, settings: Settings, now_ms: int) -> Current | None:
     facts, wait = found.facts, wait_seconds(settings, job)
     if found.rule == "ecc-errors" and found.severity == "critical":
         return Current(found, now_ms, now_ms)
@@ -107,7 +124,4 @@ def _lasting(found: Finding, summary: Summary, job: Job, settings: Settings, now
         return None
     since_ms = round(now_ms - 1000 * facts["lasted"])
     due_ms = since_ms + 1000 * (_too_long(job, settings) if facts.get("host_works") else wait)
-    whole = not any(
-        gap.end.timestamp() * 1000 > since_ms + 500 * facts["lasted"] for gap in summary.coverage.gaps
-    )
-    return Current(found, since_ms, due_ms, bool(facts.get("lifeless")) and whole)
+    return Current(found, since_ms, due_ms)

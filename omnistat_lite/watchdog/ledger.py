@@ -9,6 +9,7 @@ from typing import NamedTuple
 from omnistat_lite.watchdog.judging import WINDOWS, Current, Judgement
 
 _ROUNDS_PER_WAIT = 2.5
+_LEAST_PROOF = 0.25  # of a wait, or doubts that come now and then would each announce the stop anew
 _NEVER_ENDS = ("ecc-errors",)  # the results stay in doubt
 
 
@@ -26,13 +27,14 @@ class Ledger:
     wait_ms: float
     warned: dict[str, Current] = field(default_factory=dict)  # by rule
     brewing: list[Current] = field(default_factory=list)
+    paused_ms: float | None = None
     stop_at_ms: float | None = None
+    dead_at_ms: float = 0  # the last moment that had been seen when the stop was announced
 
     def first_ms(self, now_ms: int) -> int:
-        """Where the next judging begins. It keeps in sight the work that came before a stall."""
-        stalls = [each for each in (*self.warned.values(), *self.brewing) if each.finding.rule == "stall"]
-        starts = (each.since_ms - (WINDOWS - 1) * self.wait_ms for each in stalls)
-        return round(min([now_ms - WINDOWS * self.wait_ms, *starts]))
+        """Where the next judging begins. It keeps in sight the work that came before a pause."""
+        paused_ms = math.inf if self.paused_ms is None else self.paused_ms
+        return round(min(now_ms - self.wait_ms, paused_ms) - (WINDOWS - 1) * self.wait_ms)
 
     def next_ms(self, now_ms: int) -> float:
         dues = [each.due_ms for each in self.brewing] + [self.stop_at_ms or math.inf]
@@ -42,22 +44,30 @@ class Ledger:
     def take(self, judgement: Judgement, now_ms: int, stop_on_stall: bool) -> list[Event]:
         ended = [rule for rule in self.warned if rule in judgement.cleared and rule not in _NEVER_ENDS]
         events = [Event("ended", self.warned.pop(rule)) for rule in ended]
-        self.brewing = []
+        self.brewing, self.paused_ms = [], judgement.paused_ms
         for current in judgement.current:
             if (rule := current.finding.rule) in self.warned:
-                since_ms = current.since_ms if rule == "stall" else self.warned[rule].since_ms
+                since_ms = current.since_ms if current.is_pause else self.warned[rule].since_ms
                 self.warned[rule] = current._replace(since_ms=since_ms)
             elif current.due_ms <= now_ms:
                 self.warned[rule] = current
                 events.append(Event("began", current))
             else:
                 self.brewing.append(current)
-        stall = next((each for each in judgement.current if each.may_stop and each.due_ms <= now_ms), None)
-        if not stall or not stop_on_stall:  # any sign of life, or any doubt, starts the wait anew
-            self.stop_at_ms = None
-        elif self.stop_at_ms is None:
-            self.stop_at_ms = now_ms + self.wait_ms
-            events.append(Event("stopping", stall))
-        elif now_ms >= self.stop_at_ms:
-            events.append(Event("stopped", stall))
-        return events
+        return events + (self._count_down(judgement, now_ms) if stop_on_stall else [])
+
+    def _count_down(self, judgement: Judgement, now_ms: int) -> list[Event]:
+        """A rule can only say that the job looks stalled. It is ended on proof that it is dead."""
+        due = (each for each in judgement.current if each.due_ms <= now_ms)
+        stall = next((each for each in due if each.finding.rule == "stall"), None)
+        since_ms, until_ms = judgement.dead_ms or (math.inf, 0)
+        if not stall or since_ms > self.dead_at_ms or until_ms < now_ms - self.wait_ms:
+            self.stop_at_ms = None  # any sign of life, or any doubt, starts the wait anew
+        if not stall or until_ms < now_ms - self.wait_ms:
+            return []
+        if self.stop_at_ms is None:
+            if until_ms - since_ms < _LEAST_PROOF * self.wait_ms:
+                return []
+            self.stop_at_ms, self.dead_at_ms = now_ms + self.wait_ms, until_ms
+            return [Event("stopping", stall)]
+        return [Event("stopped", stall)] if until_ms >= self.stop_at_ms else []

@@ -117,3 +117,17 @@ def test_the_report_gives_way_to_a_time_limit_that_is_near(slurm, tool):
     assert "the job is close to its time limit" in output
     assert output.endswith("went on\n")
     assert not (tool.job_folder / "report.pdf").exists()
+
+
+@full
+def test_stacks_are_sampled_again_after_a_term_that_the_whole_job_survived(tool):
+    (tool.folder / "app.py").write_text(
+        "import os, time\ndef late():\n    while not os.path.exists('over'): time.sleep(0.1)\n"
+        "print(flush=True)\ntime.sleep(20)\nlate()\n"
+    )
+    run = tool.popen("run", "--no-report", "python3", "app.py")
+    run.stdout.readline()
+    os.kill(tool.pid_of("omnistat-node"), signal.SIGTERM)
+    wait_for(lambda: "late (app.py" in tool("export", "--stacks", status=None).stdout, "later stacks", 120, 5)
+    (tool.folder / "over").touch()
+    assert run.wait(60) == 0

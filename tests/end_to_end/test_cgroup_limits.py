@@ -143,7 +143,8 @@ def test_a_cancelled_job_has_its_cause_and_leaves_nothing(slurm, tool, limit):
 
 
 def test_a_job_at_its_time_limit_has_its_cause_and_leaves_nothing(slurm, tool):
-    slurm.run(f"{RUN} sleep 600", f"-c2 --mem={NODE_MIB}M -t 1", state="TIMEOUT")
+    job = slurm.run(f"{RUN} sleep 600", f"-c2 --mem={NODE_MIB}M -t 1", state="TIMEOUT")
+    assert "time-limit: The job reached its time limit of 1 min" in slurm.output(job)
     facts = tool.report()["job"]
     assert (facts["state"], facts["ending"]) == ("interrupted", "time-limit")
 

@@ -2,7 +2,9 @@
 
 import http.server
 import json
+import os
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -12,6 +14,7 @@ from support.gpus import square
 from support.manual import block
 from support.nvidia import Gpu, simulate_nvidia
 from support.tool import SUPPORT
+from support.trickle import trickling_port
 from support.waiting import wait_for
 
 WAIT = 15
@@ -169,3 +172,46 @@ def test_the_manuals_recipes_pass_the_text_on_as_text(tmp_path):
     assert (tmp_path / "mail.out").read_text().endswith(f"ada\n{text}\n")
     assert (tmp_path / "scontrol.out").read_text().startswith("notify\n7\n")
     assert not (tmp_path / "run").exists()
+
+
+def run_life(tool, mode, port):
+    """Under --stop-on, it works for 4 s, and is told that it is over long after it would have been ended."""
+    flags = ("--no-report", "--interval", 0.25, "--warn-after", "5s", "--stop-on", "stall")
+    run = tool.popen("run", *flags, "python3", SUPPORT / "lives.py", mode, port)
+    wait_for((tool.folder / "log").exists, "the program", 60)
+    time.sleep(4)
+    (tool.folder / "rest").touch()
+    return run
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["forked-worker", "slow-download", "brief-children", "stopped"])
+def test_a_job_that_lives_faintly_is_neither_ended_nor_called_stalled(tool, mode):
+    with trickling_port() as port:
+        run = run_life(tool, mode, port)
+        time.sleep(25)
+        (tool.folder / "over").touch()
+        if mode == "stopped":
+            os.kill(tool.pid_of("python3"), signal.SIGCONT)
+        errors = run.communicate(timeout=60)[1]
+    assert (run.returncode, "stall" in errors) == (0, False)
+    assert "stall" not in [each["rule"] for each in tool.report()["findings"]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["heartbeat-in-log", "heartbeat-by-tcp"])
+def test_a_heartbeat_does_not_keep_a_dead_job_alive(tool, mode):
+    with trickling_port() as port:
+        assert run_life(tool, mode, port).wait(120) == 75
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["turns", "thread"])
+def test_ranks_that_spin_beside_work_are_not_ended(tool, mode):
+    subprocess.run(
+        ["mpicc.openmpi", "-O1", SUPPORT / "waiting_ranks.c", "-o", tool.folder / "app"], check=True
+    )
+    flags = ("--no-report", "--interval", 0.25, "--warn-after", "5s", "--stop-on", "stall")
+    launch = ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 3)
+    assert "stall" not in tool("run", *flags, *launch, "./app", mode, 27).stderr
+    assert "stall" not in [each["rule"] for each in tool.report()["findings"]]

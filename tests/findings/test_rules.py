@@ -152,9 +152,10 @@ def test_an_idle_node_is_one_finding_with_all_its_waste():
     assert "--nodes=1" in found.advice
 
 
-def test_a_stall_is_not_also_low_use():
-    (found,) = Run().node(4).gpu([80, 0, 0, 0], [500, 100, 100, 100]).findings()
-    assert (found.rule, found.severity) == ("stall", "critical")
+@pytest.mark.parametrize(("cores", "rule"), [(0, "stall"), (4, "idle-gpu")])
+def test_a_pause_is_not_also_low_use(cores, rule):
+    (found,) = Run().node([4, cores, cores, cores]).gpu([80, 0, 0, 0], [500, 100, 100, 100]).findings()
+    assert (found.rule, found.severity) == (rule, "critical")
     assert (found.wasted_gpu_hours, found.wasted_kwh) == near(0.75, 0.075)
 
 
@@ -175,9 +176,9 @@ def test_a_gpu_that_spins_from_the_very_start(watts, memory_busy, rules):
     assert Run().node(4).gpu(100, watts, memory_busy=memory_busy).rules() == rules
 
 
-def test_one_gpu_that_hangs_beside_working_ones():
+def test_one_gpu_that_hangs_beside_working_ones_is_idle():
     (found,) = Run().node(4).gpu(memory_busy=40).gpu(100, [600, 120], memory_busy=[40, 0]).findings()
-    assert (found.rule, found.gpus, found.wasted_gpu_hours) == ("stall", ["n0 GPU 1"], near(0.5))
+    assert (found.rule, found.gpus, found.wasted_gpu_hours) == ("idle-gpu", ["n0 GPU 1"], near(0.5))
 
 
 def test_a_hung_collective_is_a_stall_and_not_also_an_empty_gpu():
@@ -193,7 +194,7 @@ def test_a_node_that_ends_early_is_imbalance_and_no_stall():
 
 
 def test_a_second_attempts_warm_up_is_no_stall():
-    job = Run().node(4).gpu([90, 90, 0, 90])
+    job = Run().node([4, 4, 0, 4]).gpu([90, 90, 0, 90])
     assert job.rules() == ["stall"]
     assert job.requeued_at(1800).rules() == ["idle-start"]
 

@@ -131,6 +131,13 @@ class Run:
         self.events(metrics.HOST_LOGICAL_CORES, [0], threads).events(metrics.HOST_PHYSICAL_CORES, [0], 16)
         return self.events(metrics.HOST_MEMORY_TOTAL, [0], 512 * GIB)
 
+    def scanned(self, spin=0, maybe_spin=0, **signs):
+        """What the last node's scans found: the cores that spun, and 1 wherever a sign showed."""
+        for sign in metrics.SIGNS:
+            self.counter(metrics.LIFE_SIGNS, signs.get(sign, 0), sign=sign)
+        self.counter(metrics.SPIN_SECONDS, spin, seen="yes")
+        return self.counter(metrics.SPIN_SECONDS, maybe_spin, seen="no")
+
     def gpu(
         self, busy=90, watts=500, *, gibibytes=20, link=NAN, pcie=NAN, memory_busy=NAN, clock=NAN, **labels
     ):

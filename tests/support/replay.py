@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from omnistat_lite import metrics
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.store.reader import Selector, Series
@@ -24,9 +26,30 @@ def _between(series, first_ms, last_ms):
             yield Series(labels, times[start:end], values[start:end])
 
 
-def replay(reader, job, warn_after=600):
+def _scans(series):
+    """What a collector without stacks would have added to a recording that has no signs of life."""
+    added = []
+    for node in {each.labels["instance"] for each in series}:
+        own = {each.labels["__name__"]: each for each in series if each.labels["instance"] == node}
+        if metrics.LIFE_SIGNS.name in own:
+            continue
+        _, times, cpu = own[metrics.JOB_CPU_SECONDS.name]
+        moved = sum(np.interp(times, *own[each.name][1:]) for each in (metrics.JOB_READ, metrics.JOB_WRITTEN))
+        has_gpus = any(each.utilization.name in own for each in metrics.GPU.values())
+        computing, maybe_spinning = (0 * cpu, cpu) if has_gpus else (cpu, 0 * cpu)
+        for metric, labels, values in (
+            (metrics.LIFE_SIGNS, {"sign": metrics.CPU_SIGN}, computing),
+            (metrics.LIFE_SIGNS, {"sign": metrics.BYTES_SIGN}, moved),
+            (metrics.SPIN_SECONDS, {"seen": "no"}, maybe_spinning),
+        ):
+            added.append(Series({"__name__": metric.name, "instance": node, **labels}, times, values))
+    return added
+
+
+def replay(reader, job, warn_after=600, profiles=None):
     """Each event's seconds into the job, kind and rule. The job is to be ended if it stalls."""
     series = list(reader.read(Selector(job.id, list(metrics.CATALOGUE.values()))))
+    series += _scans(series)
     settings, end_ms = Settings(warn_after=warn_after), job.end_ms
     job = replace(job, state="running", end_ms=None, exit_code=None, ending=None)
     ledger, events = Ledger(1000 * wait_seconds(settings, job)), []
@@ -34,7 +57,9 @@ def replay(reader, job, warn_after=600):
     while now_ms < end_ms and not any(kind == "stopped" for _, kind, _ in events):
         first_ms = ledger.first_ms(now_ms)
         so_far = MemoryReader(_between(series, first_ms - 2000 * job.interval_seconds, now_ms))
-        for kind, current in ledger.take(judge(so_far, None, job, settings, first_ms, now_ms), now_ms, True):
+        for kind, current in ledger.take(
+            judge(so_far, profiles, job, settings, first_ms, now_ms), now_ms, True
+        ):
             events.append(((now_ms - job.start_ms) / 1000, kind, current.finding.rule))
         now_ms = round(ledger.next_ms(now_ms)) + 1
     return events

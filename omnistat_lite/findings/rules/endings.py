@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import signal
 
+from omnistat_lite.analysis.more_time import minutes_to_ask
 from omnistat_lite.findings.evidence import Evidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found, Request
 from omnistat_lite.findings.texts import TEXTS
 
-_MORE_TIME = 1.5
 _SIGNALS = {128 + each: each.name for each in signal.Signals}  # as a shell and srun pass them on
 _TOLD_ELSEWHERE = {
     "time-limit": "it reached its time limit",
@@ -54,18 +53,15 @@ def time_limit(seen: Evidence) -> Found | None:
         return None
     job = seen.summary.job
     limit = job.time_limit_seconds
-    still_stalled = any(pause.reported and pause.final for node in seen.nodes for pause in node.pauses)
+    still_stalled = any(p.stalled and p.stalled[1] == p.end and p.final for n in seen.nodes for p in n.pauses)
     futile = ["stall"] * still_stalled + ["diverged"] * any(
         m.last is None for m in seen.summary.figures_of_merit
     )
-    minutes = _MORE_TIME * (limit or job.run_seconds) / 60
     return Found(
         ["time-limit" if limit else "unknown-limit", "more-time-in-vain" if futile else "more-time"],
         {"limit": limit, "seconds": job.run_seconds, "cause": "".join(futile[:1])},
         "critical",
-        request=None
-        if futile
-        else Request("minutes", 5 * math.ceil(minutes / 5) if minutes > 5 else minutes),
+        request=None if futile else Request("minutes", minutes_to_ask(limit or job.run_seconds)),
     )
 
 

@@ -6,21 +6,22 @@ import contextlib
 import math
 from statistics import fmean, median_high
 
+from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, RankUsage
-from omnistat_lite.findings.citing import cite_stall
-from omnistat_lite.findings.code import Stretch
+from omnistat_lite.findings.citing import cite_life, cite_stall
 from omnistat_lite.findings.evidence import EXPLAINED, Evidence, Loss, NodeEvidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found, by_share
-from omnistat_lite.findings.pauses import FATAL_PAUSE_SECONDS, is_long
+from omnistat_lite.findings.life import Stretch
+from omnistat_lite.findings.pauses import FATAL_PAUSE_SECONDS, NEARLY_ALL, is_long
 from omnistat_lite.findings.rules.traced import collective_straggler, traces_of
 
 _LEAST_MOMENTS = 4  # at which a rank must have been seen
 _STEPS = (0.3, 0.7)  # the shares lost from which waiting is a warning, and critical
 
 
-def deadlock(seen: Evidence) -> Found | None:
-    """Part of the rule `stall`. Every node's ranks stood still at once, and some of them inside MPI."""
-    nodes, job = [node for node in seen.nodes if node.code.has_ranks], seen.summary.job
+def _standstill(seen: Evidence) -> tuple[Stretch, dict[NodeEvidence, Stretch]] | None:
+    """The longest time in which every node's ranks stood still, and each node's own stretch around it."""
+    nodes = [node for node in seen.nodes if node.code.has_ranks]
     unseen = any(node.ranks and not node.code.has_ranks for node in seen.nodes)
     shared: list[tuple[Stretch, dict[NodeEvidence, Stretch]]] = [((0, math.inf), {})]
     for node in nodes:
@@ -32,7 +33,22 @@ def deadlock(seen: Evidence) -> Found | None:
         ]
     if unseen or not nodes or not shared or not any(rank.mpi_percent for rank in seen.summary.ranks):
         return None
-    (start, end), stretches = max(shared, key=lambda each: each[0][1] - each[0][0])
+    return max(shared, key=lambda each: each[0][1] - each[0][0])
+
+
+def _goes_on(seen: Evidence, stretches: dict[NodeEvidence, Stretch]) -> bool:
+    return all(own[1] >= node.heard[1] - seen.summary.job.interval_seconds for node, own in stretches.items())
+
+
+def deadlock(seen: Evidence) -> Found | None:
+    """Part of the rule `stall`. All ranks stood still, some inside MPI, and the job showed no life."""
+    if not (standstill := _standstill(seen)):
+        return None
+    (first, last), stretches = standstill
+    nodes, job = list(stretches), seen.summary.job
+    start, end = seen.life.longest_lull(first, last)
+    if end - start >= NEARLY_ALL * (last - first):
+        start, end = first, last
     seconds = end - start
     fatal = job.ending != "completed" and seconds >= FATAL_PAUSE_SECONDS and end >= nodes[0].heard[1] - 60
     if seconds < seen.needed_seconds or not (fatal or is_long(seconds, True, job.run_seconds, seen.limits)):
@@ -46,12 +62,8 @@ def deadlock(seen: Evidence) -> Found | None:
     core_seconds = seconds * sum(node.cores if node.cores > 0 else node.ranks for node in nodes)
     severity = by_share(seconds / job.run_seconds, warning=0)
     found = Found(["deadlock"], figures, severity, nodes, gpus, core_seconds, explains=[*nodes, *gpus])
-    if all(stretch[1] >= node.heard[1] - job.interval_seconds for node, stretch in stretches.items()):
-        others_rest = all(node.idle or node.code.has_ranks for node in seen.nodes)
-        found.facts = {
-            "lasted": seconds,
-            "lifeless": others_rest and not any(n.code.others_work for n in nodes),
-        }
+    if _goes_on(seen, stretches):
+        found.facts = {"paused": True, "lasted": max(last - max(first, seen.life.last_sign), 0)}
     cite_stall(found, seen, stretches)
     return found
 
@@ -59,7 +71,9 @@ def deadlock(seen: Evidence) -> Found | None:
 def _ranks(seen: Evidence) -> list[RankUsage]:
     ranks = seen.summary.ranks
     if not any(node.code.sampled for node in seen.nodes) and sum(node.ranks for node in seen.nodes) > 1:
-        raise NotChecked("the ranks' stacks were not sampled")
+        raise NotChecked(
+            f"the ranks' stacks were {'lost' if has_lost(seen.summary, STACKS) else 'not sampled'}"
+        )
     if len(ranks) < 2:
         raise NotApplicable("the job has no MPI ranks")
     if any(rank.mpi_percent is None for rank in ranks):
@@ -144,4 +158,12 @@ def mpi_wait(seen: Evidence) -> Found | None:
         return None
     lost = {place: felt * _percent(rank) / 100 for place, rank in enumerate(ranks)}
     figures: dict[str, object] = {"ranks": len(ranks), "percent": percent}
-    return _found(seen, "mpi-wait", figures, lost, ranks)
+    found = _found(seen, "mpi-wait", figures, lost, ranks)
+    # Only a sign of life elsewhere keeps this from being a deadlock.
+    if (standstill := _standstill(seen)) and _goes_on(seen, standstill[1]):
+        (start, end), _ = standstill
+        if end - start >= seen.needed_seconds:
+            found.texts[0], found.figures["seconds"] = "mpi-standstill", end - start
+            found.facts = {"paused": True, "lasted": end - start}
+            cite_life(found, seen, (start, end))
+    return found

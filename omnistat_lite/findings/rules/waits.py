@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 
-from omnistat_lite.findings.citing import cite_stall
+from omnistat_lite.findings.citing import cite_life, cite_stall
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Loss, NodeEvidence, NotApplicable
 from omnistat_lite.findings.found import Found, by_share, share_of_allocated, share_of_cores
-from omnistat_lite.findings.pauses import BRIEF_SECONDS, HEAVY_WRITING, IDLE_BYTES_PER_SECOND, Pause, is_long
+from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND
+from omnistat_lite.findings.pauses import BRIEF_SECONDS, HEAVY_WRITING, Pause, is_long
 from omnistat_lite.findings.rules.mpi import deadlock
 
 _SOME_SECONDS = 90  # a start-up of less is about what imports take on a busy file system
-_BUSY_CORES, _STIRRING_CORES = 0.5, 0.1
+_BUSY_CORES = 0.5
 
 _Pauses = dict[NodeEvidence, list[Pause]]
 
 
-def _reported(seen: Evidence, *kinds: str) -> _Pauses:
-    found = {node: [p for p in node.pauses if p.reported and p.kind in kinds] for node in seen.nodes}
+def _reported(seen: Evidence, fits: Callable[[Pause], object]) -> _Pauses:
+    found = {node: [p for p in node.pauses if p.reported and fits(p)] for node in seen.nodes}
     return {node: pauses for node, pauses in found.items() if pauses}
 
 
@@ -50,7 +52,7 @@ def _need_samples(seen: Evidence) -> None:
 def idle_start(seen: Evidence) -> Found | None:
     seen.our_gpus()
     _need_samples(seen)
-    if not (pauses := _reported(seen, "start")):
+    if not (pauses := _reported(seen, lambda pause: pause.kind == "start")):
         return None
     losses, seconds = _losses(pauses), _longest(pauses)
     severity = by_share(share_of_allocated(seen, losses)) if seconds >= _SOME_SECONDS else "info"
@@ -59,62 +61,80 @@ def idle_start(seen: Evidence) -> Found | None:
 
 def stall(seen: Evidence) -> Found | None:
     _need_samples(seen)
-    pauses = _reported(seen, "rest", "hang")
+    pauses = _reported(seen, lambda pause: pause.stalled)
     if (pauses or not any(node.working_gpus for node in seen.nodes)) and (stuck := deadlock(seen)):
         return stuck
     if not pauses:
-        return _spinning(seen)
-    found = _stall(seen, pauses)
-    found.facts = _ongoing(seen, pauses)
-    longest = {
-        node: max(own, key=lambda pause: (pause.final, pause.shared_seconds)) for node, own in pauses.items()
-    }
-    cite_stall(found, seen, {node: (pause.start, pause.end) for node, pause in longest.items()})
+        return None
+    main, figures = _main(pauses), _figures(seen, pauses)
+    if seen.cpu_only:
+        lost = sum(
+            (n.cores - p.cores) * p.shared_seconds for n, own in pauses.items() if n.cores > 0 for p in own
+        )
+        share = share_of_cores(seen, lost) or _longest(pauses) / seen.summary.job.run_seconds
+        found = Found(["stall"], figures, by_share(share, warning=0), list(pauses), core_seconds=lost)
+    else:
+        losses = _losses(pauses)
+        severity = by_share(share_of_allocated(seen, losses), 0)
+        found = Found(["hang" if main.kind == "hang" else "stall"], figures, severity, gpus=losses)
+    if final := _final(pauses):
+        lifeless = min(pause.end for pause in final) - seen.life.last_sign
+        found.facts = {"paused": True, "lasted": max(min(lifeless, *(pause.seconds for pause in final)), 0)}
+    _cite(found, seen, pauses)
     return found
 
 
-def _ongoing(seen: Evidence, pauses: _Pauses) -> dict[str, float]:
-    """Of a stall that goes on. It is `lifeless` if no node shows the least sign of work."""
-    final = {node: pause for node, own in pauses.items() for pause in own if pause.final}
-    if not final:
-        return {}
-    resting = [pause for pause in final.values() if pause.kind == "rest"]
-    host_works = any(p.cores >= _BUSY_CORES or p.io_rate > IDLE_BYTES_PER_SECOND for p in resting)
-    stirs = any(p.cores >= _STIRRING_CORES for p in resting) or any(p.stirs for p in final.values())
+def gpus_wait(seen: Evidence) -> Found | None:
+    """Part of the rule `idle-gpu`. GPUs that had worked rested or spun, while the job showed life."""
+    pauses = _reported(seen, lambda pause: pause.kind != "start" and not pause.stalled)
+    if not pauses:
+        return _spinning(seen)
+    main, losses = _main(pauses), _losses(pauses)
+    host_works = main.kind == "rest" and (main.cores >= _BUSY_CORES or main.io_rate > IDLE_BYTES_PER_SECOND)
+    one_off = host_works and _longest(pauses) < BRIEF_SECONDS and seen.summary.job.ending == "completed"
+    severity = "info" if one_off else by_share(share_of_allocated(seen, losses), 0)
+    found = Found(
+        ["gpus-spin" if main.kind == "hang" else "gpus-rest"], _figures(seen, pauses), severity, gpus=losses
+    )
+    if main.write_rate >= HEAVY_WRITING:
+        found.texts.append("host-writes")
+    elif main.kind == "rest" and main.cores >= _BUSY_CORES:
+        found.texts.append("host-computes")
+    else:
+        cite_life(found, seen, (main.start, main.end))
+    lasted = min((pause.seconds for pause in _final(pauses)), default=0)
+    found.facts = {"paused": True, "lasted": lasted, "host_works": host_works}
+    _cite(found, seen, pauses)
+    return found
+
+
+def _main(pauses: _Pauses) -> Pause:
+    every = (pause for own in pauses.values() for pause in own)
+    return max(every, key=lambda pause: (pause.kind == "hang", pause.shared_seconds))
+
+
+def _final(pauses: _Pauses) -> list[Pause]:
+    return [pause for own in pauses.values() for pause in own if pause.final]
+
+
+def _figures(seen: Evidence, pauses: _Pauses) -> dict[str, object]:
+    main = _main(pauses)
+    watts = [each for each in main.watts if each > 0]
     return {
-        "lasted": min(pause.seconds for pause in final.values()),
-        "host_works": host_works,
-        "lifeless": not stirs and all(node in final or node.idle for node in seen.nodes),
-    }
-
-
-def _stall(seen: Evidence, pauses: _Pauses) -> Found:
-    every = [pause for own in pauses.values() for pause in own]
-    main = max(every, key=lambda pause: (pause.kind == "hang", pause.shared_seconds))
-    seconds, watts = _longest(pauses), [each for each in main.watts if each > 0]
-    figures = {
-        **_length(seen, seconds),
-        "after": min(pause.start for pause in every),
+        **_length(seen, _longest(pauses)),
+        "after": min(p.stalled[0] if p.stalled else p.start for own in pauses.values() for p in own),
         "cores": main.cores,
         "write_rate": main.write_rate,
         "busy": main.busy,
         "watts": fmean(watts) if watts else None,
     }
-    if seen.cpu_only:
-        lost = sum(
-            (n.cores - p.cores) * p.shared_seconds for n, own in pauses.items() if n.cores > 0 for p in own
-        )
-        share = share_of_cores(seen, lost) or seconds / seen.summary.job.run_seconds
-        return Found(["stall"], figures, by_share(share, warning=0), list(pauses), core_seconds=lost)
-    host_works = main.kind == "rest" and (main.cores >= _BUSY_CORES or main.io_rate > IDLE_BYTES_PER_SECOND)
-    text = "hang" if main.kind == "hang" else "stall"
-    if host_works and (main.write_rate >= HEAVY_WRITING or main.cores >= _BUSY_CORES):
-        text = "stall-writing" if main.write_rate >= HEAVY_WRITING else "stall-computing"
-    losses = _losses(pauses)
-    one_off = host_works and seconds < BRIEF_SECONDS and seen.summary.job.ending == "completed"
-    return Found(
-        [text], figures, "info" if one_off else by_share(share_of_allocated(seen, losses), 0), gpus=losses
-    )
+
+
+def _cite(found: Found, seen: Evidence, pauses: _Pauses) -> None:
+    longest = {
+        node: max(own, key=lambda pause: (pause.final, pause.shared_seconds)) for node, own in pauses.items()
+    }
+    cite_stall(found, seen, {node: (pause.start, pause.end) for node, pause in longest.items()})
 
 
 def _spinning(seen: Evidence) -> Found | None:
@@ -129,7 +149,7 @@ def _spinning(seen: Evidence) -> Found | None:
     if not losses:
         return None
     figures = _length(seen, max(loss.seconds for loss in losses.values()))
-    facts = {"lasted": max(gpu.spinning_lately for gpu in losses)}
+    facts = {"paused": True, "lasted": max(gpu.spinning_lately for gpu in losses)}
     return Found(
         ["spinning"],
         figures,

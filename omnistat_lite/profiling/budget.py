@@ -1,0 +1,32 @@
+"""The CPU time that stack sampling may take, and the rest that pays for each round."""
+
+from __future__ import annotations
+
+import random
+
+FIRST_SECONDS = 60.0
+# Shares of one core. The manual promises 3 % and 0.1 %, and the rest is for waking and for the last round.
+FIRST_SHARE, SHARE = 0.025, 0.0009
+_IDLE_PART = 0.02  # of the budget, for a task that only looks whether there is something to sample
+
+
+class Budget:
+    """One node's budget, which the tasks that have something to sample share equally."""
+
+    def __init__(self, began: float) -> None:
+        self._first_until = began + FIRST_SECONDS
+        self._tasks: dict[str, bool] = {}
+
+    def is_early(self, now: float) -> bool:
+        return now < self._first_until
+
+    def paid_at(self, task: str, began: float, cost: float, idle: bool = False) -> float:
+        """When a round that began then, and took `cost` seconds of CPU time, has been paid for."""
+        self._tasks[task] = idle
+        idlers = sum(self._tasks.values())
+        part = _IDLE_PART if idle else (1 - idlers * _IDLE_PART) / (len(self._tasks) - idlers)
+        early = began + cost / part / FIRST_SHARE
+        if self.is_early(early):
+            return early
+        # The rests are uneven, or the rounds could keep step with the program.
+        return max(began, self._first_until) + cost / part / SHARE * random.uniform(1, 1.5)

@@ -1,0 +1,154 @@
+"""Runs py-spy on a node's Python processes, and keeps each run's cost bounded whatever the program."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+from omnistat_lite.journal.profile import PYTHON, Row, Stack
+from omnistat_lite.process import is_alive, uptime
+from omnistat_lite.profiling import access
+from omnistat_lite.profiling.python import Burst, Frames, find_py_spy
+from omnistat_lite.profiling.store import ProfileStore
+from omnistat_lite.profiling.targets import Target, Targets
+from omnistat_lite.sources.base import Context
+
+_USUAL_FRAMES = 50
+_FRAMES_A_BURST, _LEAST_SAMPLES = 2000, 4  # py-spy takes about 25 microseconds for a frame
+_FIRST_CPU_SECONDS, _MOST_CPU_SECONDS = 0.15, 2.0
+_ENDING_SECONDS = 2.0  # that py-spy has for saving its samples
+_FAILURES = 3  # in a row, after which it is tried ever more seldom
+
+
+@dataclass
+class Program:
+    """What py-spy's runs on one program have shown, by which the next is kept cheap."""
+
+    frames: float | None = None  # in a sample; None until a single look has counted them
+    most_cpu_seconds: float = _FIRST_CPU_SECONDS  # after which a run is killed
+    failures: int = 0  # in a row
+    retry_at: float = 0
+    was_read: bool = False
+
+    def affordable_samples(self) -> int:
+        """How many one run may take. Too few are not worth a run's start, and a single look serves."""
+        samples = int(_FRAMES_A_BURST / self.frames) if self.frames else 0
+        return samples if samples >= _LEAST_SAMPLES else 0
+
+    def note_failure(self, too_costly: bool, is_python: bool, now: float) -> None:
+        """A single look often fails on a program that makes calls quickly. A longer run tries again."""
+        if too_costly and not self.affordable_samples() and self.most_cpu_seconds < _MOST_CPU_SECONDS:
+            self.most_cpu_seconds *= 2
+            return
+        if too_costly:
+            self.frames = None
+        elif is_python:
+            self.frames = self.frames or _USUAL_FRAMES
+        self.failures += 1
+        if self.failures >= _FAILURES:  # a program that is only linked to Python may yet start it
+            self.retry_at = now + 4 ** (self.failures - _FAILURES)
+
+
+class PythonTurns:
+    """Takes the Python stacks of the processes whose turn it is, and stores them."""
+
+    def __init__(
+        self,
+        context: Context,
+        targets: Targets,
+        store: ProfileStore,
+        stopping: threading.Event,
+        shortage: Callable[[], str | None],
+    ) -> None:
+        self._context, self._targets, self._store = context, targets, store
+        self._stopping, self._shortage = stopping, shortage
+        self._why_not, self._py_spy = access.why_no_python(), find_py_spy() or ""
+        self._programs: dict[str, Program] = defaultdict(Program)
+
+    def can_read(self, target: Target) -> bool:
+        if not target.python and not target.process.script:
+            return False
+        return self._programs[target.who.program].retry_at <= uptime()
+
+    def sample(self, targets: list[Target], hertz: int, seconds: float) -> Generator[float, None, float]:
+        """Yields the seconds after which it wants to go on, and returns the CPU time to be paid for."""
+        if not targets:
+            return 0
+        if reason := self._why_not or self._shortage():
+            self._context.note(access.PYTHON_SOURCE, reason)
+            return 0
+        programs = [self._programs[each.who.program] for each in targets]
+        most_cpu = max(each.most_cpu_seconds for each in programs)
+        if self._context.settings.stacks != "auto" and all(each.frames for each in programs):
+            most_cpu = math.inf
+        elif samples := min(each.affordable_samples() for each in programs):
+            seconds = min(seconds, samples / hertz)
+        else:
+            hertz, seconds = 0, 4 * most_cpu  # a single look, which may have to share its core
+        began_ms, bursts = self._context.clock.now_ms(), {}
+        for target in targets:
+            with contextlib.suppress(OSError):
+                bursts[target] = Burst(self._py_spy, target.pid, hertz, seconds)
+        for pause in _waits(list(bursts.values()), seconds, most_cpu):
+            yield pause
+            if self._stopping.is_set():
+                break
+        ended_ms = self._context.clock.now_ms()
+        for burst in bursts.values() if hertz else ():
+            burst.interrupt()
+        for pause in _waits(list(bursts.values()), _ENDING_SECONDS, most_cpu):
+            if self._stopping.is_set():  # the profiler makes no more pauses
+                time.sleep(0.01)
+            yield pause
+        cpu_seconds = 0.0
+        for target, burst in bursts.items():
+            stacks = burst.take()
+            cpu_seconds += burst.cpu_seconds + self._learn(target, burst, most_cpu)
+            self._keep(target, stacks, began_ms, ended_ms)
+        return cpu_seconds
+
+    def _learn(self, target: Target, burst: Burst, most_cpu: float) -> float:
+        """Returns how much more the next try may cost, which is paid for beforehand."""
+        program, stat = self._programs[target.who.program], target.process.stat
+        allowed = program.most_cpu_seconds
+        if burst.frames:
+            program.frames, program.failures, program.was_read = burst.frames, 0, True
+        elif is_alive(stat.pid, stat.started) and not self._stopping.is_set():
+            is_python = bool(target.process.script) or stat.name.startswith("python")
+            program.note_failure(burst.cpu_seconds >= most_cpu, is_python, uptime())
+            if is_python and program.failures > _FAILURES and not program.was_read:
+                reason = "py-spy could not read a process, or does not know its Python"
+                self._context.note(access.PYTHON_SOURCE, reason)
+        return program.most_cpu_seconds - allowed
+
+    def _keep(self, target: Target, stacks: list[Frames], began_ms: int, ended_ms: int) -> None:
+        ns = self._targets.take_ns(target, PYTHON)
+        # py-spy gives its samples in order, without their times.
+        times = (
+            began_ms + (ended_ms - began_ms) * (2 * i + 1) // (2 * len(stacks)) for i in range(len(stacks))
+        )
+        counts = Counter((max(at - at % 100, began_ms), stack) for at, stack in zip(times, stacks))
+        self._store.add(
+            Row(at, target.who, Stack(PYTHON, stack), count, int(ns * count / len(stacks)))
+            for (at, stack), count in counts.items()
+        )
+
+
+def _waits(bursts: list[Burst], seconds: float, most_cpu: float) -> Iterator[float]:
+    """The pauses until each has ended or used up its CPU time, and for no longer than `seconds`."""
+    deadline, step = uptime() + seconds, 0.02
+    while (now := uptime()) < deadline:
+        cpu_left = [most_cpu - each.cpu_seconds for each in bursts if not each.has_ended()]
+        for burst in bursts:
+            if burst.cpu_seconds >= most_cpu:
+                burst.interrupt(signal.SIGKILL)
+        if not cpu_left:
+            return
+        yield min(step, max(min(cpu_left), 0.02), deadline - now)
+        step = min(2 * step, seconds)

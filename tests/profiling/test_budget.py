@@ -1,0 +1,63 @@
+"""The limits on what sampling takes from a job: CPU time, and locked memory."""
+
+import contextlib
+import resource
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from omnistat_lite.profiling import perf
+from omnistat_lite.profiling.budget import Budget
+from omnistat_lite.profiling.python import Burst, find_py_spy
+from omnistat_lite.profiling.python_turns import Program
+from omnistat_lite.profiling.rings import Lease
+
+
+@given(st.lists(st.floats(0.002, 2), min_size=1, max_size=4))
+def test_rounds_of_any_cost_keep_to_the_manuals_shares(costs):
+    """Each task's first round comes before anything is known of its cost."""
+    budget, due, spent = Budget(0), dict.fromkeys(range(len(costs)), 0.0), []
+    for task in due:
+        budget.paid_at(str(task), 0, 0)
+    while (now := min(due.values())) < 3600:
+        task = min(due, key=due.get)
+        spent.append((now, costs[task]))
+        due[task] = max(budget.paid_at(str(task), now, costs[task]), now + 0.25)
+    assert sum(cost for at, cost in spent if at < 60) - sum(costs) <= 0.03 * 60
+    assert sum(cost for at, cost in spent if at >= 60) <= 0.001 * 3540
+
+
+def test_a_program_with_many_frames_gets_single_looks():
+    program = "import sys, threading as t\nfor _ in range(200): t.Thread(target=sys.stdin.read, daemon=True).start()\nprint(flush=True); t.Event().wait()"
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as job:
+        try:
+            job.stdout.readline()
+            look = Burst(find_py_spy(), job.pid)
+            look.has_ended(0)
+            assert len(look.take()) == 1
+        finally:
+            job.kill()
+    assert look.frames == 200 * 3 + 3
+    assert Program(look.frames).affordable_samples() == 0
+    assert Program(20).affordable_samples() >= 40
+
+
+def test_a_program_that_cannot_be_read_is_tried_ever_more_seldom():
+    program, tries = Program(), 0
+    while program.retry_at < 86400:
+        program.note_failure(too_costly=False, is_python=False, now=program.retry_at)
+        tries += 1
+    assert tries <= 12
+
+
+@pytest.mark.parametrize("limit", [0, 64 << 10, 256 << 10])
+def test_all_of_a_users_collectors_together_leave_the_job_its_locked_memory(limit):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as job, contextlib.ExitStack() as held:
+        resource.prlimit(job.pid, resource.RLIMIT_MEMLOCK, (limit, limit))
+        leases = [held.enter_context(contextlib.closing(Lease(16, [job.pid]))) for _ in range(5)]
+        assert sum(each.rings for each in leases) * perf.RING_BYTES <= limit
