@@ -1,6 +1,5 @@
 """A job's own VictoriaMetrics scrapes 1,000 simulated nodes, each on its port with real blocks and token."""
 
-import hashlib
 import random
 import resource
 import threading
@@ -13,6 +12,7 @@ from benchmarks.meters import cpu_seconds, pss_mib
 from benchmarks.table import amount, row, verdict
 from omnistat_lite import metrics
 from omnistat_lite.collector.app import Backlog
+from omnistat_lite.collector.messages import Target
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.journal.block import Packer, Table
@@ -21,7 +21,7 @@ from omnistat_lite.supervisor.database import Database
 from omnistat_lite.supervisor.interval import scrape_seconds
 from omnistat_lite.web import access, server
 
-TOKEN = "benchmark"
+SECRETS = Target.at("")  # one server stands in for all the collectors
 
 
 def series_of_a_node():
@@ -31,17 +31,17 @@ def series_of_a_node():
 
 
 def serve(backlogs):
-    """Returns each node's address."""
+    """Returns each node's target."""
     listeners = {node: server.listen(server.LOOPBACK, 0) for node in backlogs}
     by_port = {str(listeners[node].getsockname()[1]): backlog for node, backlog in backlogs.items()}
     app = Flask(__name__)
     app.add_url_rule("/samples", "samples", lambda: Response(by_port[request.host.partition(":")[2]].drain()))
-    access.admit_only_owner(app, 0, hashlib.sha256(TOKEN.encode()).hexdigest())
+    access.admit_only_owner(app, 0, SECRETS.token)
     options = {"connection_limit": 4 * len(backlogs), "asyncore_use_poll": True}
     threading.Thread(
         target=create_server(app, sockets=list(listeners.values()), **options).run, daemon=True
     ).start()
-    return {node: server.authority(listener) for node, listener in listeners.items()}
+    return {node: SECRETS._replace(address=server.authority(each)) for node, each in listeners.items()}
 
 
 def measure(bench):
@@ -49,12 +49,12 @@ def measure(bench):
     per_scrape = round(scrape_seconds(interval) / interval)
     ticks = per_scrape * bench.size(2, 1)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    backlogs = {f"node{number}": Backlog() for number in range(count)}
+    backlogs = {f"node{number}": Backlog(SECRETS.seal) for number in range(count)}
     packers = {node: Packer(writer) for writer, node in enumerate(backlogs)}
     job = Job("1", "me", "slurm", dict.fromkeys(backlogs, Allocation()), interval_seconds=interval)
     series, dice = series_of_a_node(), random.Random(1)
     victoria, log = bench.programs / "victoria-metrics", bench.folder() / "log"
-    database = Database(victoria, job, TOKEN, Settings(), log, print)
+    database = Database(victoria, job, Settings(), log, print)
     try:
         database.tend(serve(backlogs))
         pids = [

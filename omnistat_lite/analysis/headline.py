@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.job.ending import ending_of
 from omnistat_lite.job.folder import Recording, replacing
 
@@ -79,6 +80,8 @@ class Figures:
 
 def _most_cores(summary: Summary) -> float | None:
     """A task that is shorter than the interval has no samples of its cores, but it has its CPU time."""
+    if nodes_short_of_cpu_time(summary):
+        return None
     peaks = [node.cpu_cores.max for node in summary.nodes if node.cpu_cores]
     means = [
         node.cpu_seconds / node.seconds

@@ -12,6 +12,7 @@ import pandas as pd
 
 from omnistat_lite.analysis.promql import evaluate
 from omnistat_lite.config.load import load_settings
+from omnistat_lite.config.mistakes import Tolerance
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.findings import review
 from omnistat_lite.job.facts import Job
@@ -33,7 +34,9 @@ class OpenJob:
     """A job that is open for queries. It has a VictoriaMetrics of its own until it is closed or dropped."""
 
     def __init__(self, data: str | None, job_id: str | None, attempt: int | None) -> None:
-        self._settings = settings = load_settings(None, os.environ, data=data)
+        self._settings = settings = load_settings(
+            None, os.environ, data=data, tolerance=Tolerance.IF_DATA_FOLDER_KNOWN
+        )
         self._summary: dict[str, Any] | None = None
         stack = contextlib.ExitStack()
         self._close = weakref.finalize(self, stack.close)

@@ -51,10 +51,13 @@ def _folder_name(job_id: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", job_id)[:200]
 
 
+_SCRIPT = re.compile(r"[\w./~-]+( \w[\w./-]*)*\.(sh|py)")  # it may not have been written yet
+
+
 def _program_of(command: str) -> str | None:
     """Its arguments may hold a secret, and so may a first word that is no program, such as TOKEN=x."""
     word = shlex.split(command)[0]
-    return word if os.path.isfile(word) or shutil.which(word) else None
+    return word if _SCRIPT.fullmatch(word) or os.path.isfile(word) or shutil.which(word) else None
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,7 @@ class Orders(NamedTuple):
     config_file: str | None
     binary: str | None
     binary_problem: str
-    token: str  # by which VictoriaMetrics may read the collectors
-    token_sha256: str
+    recording_key: str  # a random name, and no secret
     listener: int
     output: int | None  # the caller's standard error, unless that is a pipe
     working_folder: str

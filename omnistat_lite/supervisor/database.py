@@ -34,7 +34,6 @@ class Database:
         self,
         binary: Path,
         job: Job,
-        token: str,
         settings: Settings,
         job_log: Path,
         warn: Callable[[str], None],

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
-from dataclasses import replace
 
-from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Job, Step
 
 _FAILED_START_MS = 3000
@@ -25,11 +22,3 @@ def step_name(step: Step, job: Job) -> str:
     unsuspected = job.exit_code == 0 and not re.search(r"[=\s]", step.name)
     places = step.name, os.path.join(job.working_folder or "/", step.name)
     return step.name if lasted or unsuspected or any(map(program_name, places)) else ""
-
-
-def without_false_hook(settings: Settings, working_folder: str) -> Settings:
-    """For job.json, which keeps the first word of --on-finding."""
-    word = shlex.split(settings.on_finding)[0] if settings.on_finding else ""
-    if program_name(os.path.join(working_folder, word) if "/" in word else word):
-        return settings
-    return replace(settings, on_finding=None)

@@ -29,7 +29,7 @@ from omnistat_lite.supervisor.database import Database
 from omnistat_lite.supervisor.folder_writer import FolderWriter
 from omnistat_lite.supervisor.interval import auto_interval, overload_warning
 from omnistat_lite.supervisor.limits import why_no_server
-from omnistat_lite.supervisor.naming import step_name, without_false_hook
+from omnistat_lite.supervisor.naming import step_name
 from omnistat_lite.supervisor.notices import Notices
 from omnistat_lite.supervisor.stop_conditions import check_joining, check_recording
 from omnistat_lite.supervisor.stopping import Stopping
@@ -72,8 +72,7 @@ class Recording:
             job.name, job.named = task.name, True
             if task.alone:
                 named_task.narrow(job, orders.root, self._node, task.marked, os.environ)
-        stored = without_false_hook(settings, orders.working_folder)
-        self.writer = FolderWriter(job, stored, self._node, self.warnings.append)
+        self.writer = FolderWriter(job, settings, self._node, self.warnings.append)
         self.notices = Notices(
             job, self.scheduler, self.writer.folder.notices, self._clock, self._tell_of_time_limit
         )
@@ -86,7 +85,7 @@ class Recording:
             replace(job, notes=[], working_folder=None),
             replace(settings, on_finding=None),  # it may hold a secret
             str(self.writer.folder.path),
-            orders.token_sha256,
+            orders.recording_key,
             os.uname().nodename,
             self._node,
             process,
@@ -107,7 +106,6 @@ class Recording:
             self.database = Database(
                 Path(orders.binary),
                 job,
-                orders.token,
                 self._settings,
                 self.writer.folder.log,
                 self.warnings.append,

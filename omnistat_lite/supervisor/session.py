@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
-import secrets
 import socket
 import stat
 import subprocess
@@ -112,13 +110,12 @@ def open_session(
                 script = owner
                 with contextlib.suppress(OmnistatError):  # in a container, `run` may be the first process
                     script = scheduler.script() if scheduler.job_id() and not lasting else owner
-                tokens = (token := secrets.token_urlsafe(24)), hashlib.sha256(token.encode()).hexdigest()
                 facts = (root, script.started, name, job_id, _lasting_path(config), *_binary(settings))
                 orders = control.Orders(
                     scheduler.name,
                     asdict(settings),
                     *facts,
-                    *tokens,
+                    os.urandom(32).hex(),
                     listener.fileno(),
                     _output(),
                     _working_folder(),

@@ -263,4 +263,5 @@ def test_a_strangers_folder_runs_nothing_and_breaks_nothing(tool):
     assert tool.report()["coverage"]["stored_samples"] > 2
     assert not {"ran", "escaped"}.intersection(os.listdir(tool.folder))
     facts.write_text(json.dumps(record | {"interval_seconds": 0}))
-    assert "interval_seconds is not between" in tool("report", status=1).stderr
+    assert "interval_seconds is not between" in tool("doctor", "--job", status=None).stdout
+    assert tool.report()["coverage"]["stored_samples"] > 2  # the journal has the facts too

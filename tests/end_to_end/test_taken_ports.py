@@ -89,7 +89,7 @@ def test_only_a_collectors_own_answer_is_stored(release, tmp_path, monkeypatch):
         targets = {node: target._replace(address=servers[node].address) for node, target in targets.items()}
         job = Job("7", "me", "local", dict.fromkeys(targets, Allocation()))
         log = tmp_path / "log"
-        database = Database(binary, job, "", Settings(victoria_logfile=str(log)), log, pytest.fail)
+        database = Database(binary, job, Settings(victoria_logfile=str(log)), log, pytest.fail)
         stack.callback(database.close, None)
         database.tend(targets)
         client = database.server.client

@@ -27,6 +27,10 @@ from omnistat_lite.sources.usage.naming import rank_in, script_in
         ("python -ucprint(secret)", None),
         ("python - secret", None),
         ("pythia secret", None),
+        ("python TOKEN=secret train.py", None),
+        ("python secret", None),
+        ("python -m TOKEN=secret", None),
+        ("python /bin/sh", "sh"),
     ],
 )
 def test_a_script_is_named_and_no_argument_is(command, script):

@@ -25,6 +25,7 @@ _RANK_VARIABLES = (
 )
 _RANK = re.compile(rb"\0([A-Z2_]*RANK(?:ID)?|SLURM_PROCID|SLURM_STEP_ID)=([0-9]{1,9})(?=\0)")
 _PYTHON = re.compile(rb"python[0-9.]*[dt]?")
+_SCRIPT = re.compile(rb"[^\s=]+\.py")
 _OPTION = re.compile(rb"-[bBdEiIOPqRsSuvx]*([cmWX]?)(.*)", re.DOTALL)
 
 
@@ -37,17 +38,22 @@ def rank_in(environ: bytes) -> int | None:
     return next((int(found[names[0]]) for names in _RANK_VARIABLES if all(map(found.get, names))), None)
 
 
-def script_in(arguments: list[bytes]) -> str | None:
-    """The file or module that a Python runs. None for another program, and for code given with -c."""
+def script_in(arguments: list[bytes], working_folder: bytes = b".") -> str | None:
+    """The file or module that a Python runs.
+
+    None for another program, for code given with -c, and for a word that may be a misplaced argument.
+    """
     if not arguments or not _PYTHON.fullmatch(os.path.basename(arguments[0])):
         return None
     words = iter(arguments[1:])
     for word in words:
         if not (option := _OPTION.fullmatch(word)):
-            return os.path.basename(word).decode(errors="replace")
+            is_script = _SCRIPT.fullmatch(word) or os.path.exists(os.path.join(working_folder, word))
+            return os.path.basename(word).decode(errors="replace") if is_script else None
         if option[1] == b"c" or word == b"-":
             return None
         value = (option[2] or next(words, b"")) if option[1] else b""
         if option[1] == b"m":
-            return value.decode(errors="replace")
+            module = value.decode(errors="replace")
+            return module if re.fullmatch(r"[\w.-]+", module) else None
     return None

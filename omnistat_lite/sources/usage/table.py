@@ -276,7 +276,10 @@ class ProcessTable:
         if parent and (process.stat.forked or process.spawned) and parent.role is Role.JOB:
             process.rank, process.script = parent.rank, parent.script
             return
-        process.rank, process.script = None, script_in(arguments)
+        process.rank, process.script = (
+            None,
+            script_in(arguments, os.fsencode(self._proc / f"{process.stat.pid}/cwd")),
+        )
         if not is_launcher(process.stat.name):
             with contextlib.suppress(OSError):
                 process.rank = rank_in((self._proc / f"{process.stat.pid}/environ").read_bytes())
