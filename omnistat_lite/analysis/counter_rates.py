@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from omnistat_lite.analysis.summary import CounterRate
-from omnistat_lite.journal.kernels import KERNEL_NS
+from omnistat_lite.journal.kernel_totals import KERNEL_NS
 
 Writer = tuple[str, ...]  # one trace on one GPU
 

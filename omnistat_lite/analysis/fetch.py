@@ -43,7 +43,7 @@ _UNUSED = (
     metrics.KERNEL_DROPPED,
 )
 _WANTED = [metric for metric in metrics.CATALOGUE.values() if metric not in _UNUSED]
-_UNTRACED = {"trace": ""}  # kernels.py reads the others
+_UNTRACED = {"trace": ""}  # kernel_usage.py reads the others
 
 
 @once_per_array

@@ -13,7 +13,7 @@ from omnistat_lite.analysis.coverage import node_coverage
 from omnistat_lite.analysis.curves import total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
-from omnistat_lite.analysis.kernels import Kernels
+from omnistat_lite.analysis.kernel_usage import Kernels
 from omnistat_lite.analysis.lost_profiles import find_losses
 from omnistat_lite.analysis.merits import find_merits
 from omnistat_lite.analysis.nodes import node_usage

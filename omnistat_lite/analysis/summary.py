@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from omnistat_lite.analysis.finding import Check, Finding
+from omnistat_lite.analysis.publishing import INTERNAL, published
 from omnistat_lite.analysis.units import gpu_name
 from omnistat_lite.metrics import UNCOUNTED_MEMORY
 
 FORMAT = 1
 SEVERITIES = ("critical", "warning", "info")  # worst first
 TOO_FEW_SAMPLES = "too few samples"  # as the reason for which a rule was skipped
-# Fields that the reports need, but that programs are not offered
-UNPUBLISHED = frozenset(
-    {"suspended_seconds", "topic", "applies", "why_not_judged", "not_finite_after_seconds"}
-    | {"facts", "stalled_seconds", "sampled_seconds", "moments", "variance"}
-    | {"narrowed", "named", "shares_allocation", "tasks_per_node", "program", "working_folder", "version"}
-    | {"driver_version", "request"}
-)
 
 
 @dataclass
@@ -51,16 +46,16 @@ class JobFacts:
     aliases: list[str] = field(default_factory=list)  # such as an array task's 17_3
     recorded_by: str = "omnistat-lite"  # or "omnistat"
     ending: str | None = None  # such as "completed" or "time-limit"; None while it runs
-    suspended_seconds: float = 0
-    stalled_seconds: float | None = None
-    narrowed: bool = False  # the report covers one step or phase
+    suspended_seconds: float = field(default=0, metadata=INTERNAL)
+    stalled_seconds: float | None = field(default=None, metadata=INTERNAL)
+    narrowed: bool = field(default=False, metadata=INTERNAL)  # the report covers one step or phase
     # As in `Job`
-    named: bool = False
-    shares_allocation: bool = False
-    tasks_per_node: int | None = None
-    program: str | None = None
-    working_folder: str | None = None
-    version: str | None = None
+    named: bool = field(default=False, metadata=INTERNAL)
+    shares_allocation: bool = field(default=False, metadata=INTERNAL)
+    tasks_per_node: int | None = field(default=None, metadata=INTERNAL)
+    program: str | None = field(default=None, metadata=INTERNAL)
+    working_folder: str | None = field(default=None, metadata=INTERNAL)
+    version: str | None = field(default=None, metadata=INTERNAL)
 
     @property
     def run_seconds(self) -> float:
@@ -176,7 +171,7 @@ class Merit:
     min: float | None = None
     max: float | None = None
     not_finite: int = 0
-    not_finite_after_seconds: float | None = None
+    not_finite_after_seconds: float | None = field(default=None, metadata=INTERNAL)
 
 
 @dataclass
@@ -212,34 +207,6 @@ class CounterRate:
     seconds: float | None  # in which the counted kernels ran, added up over the GPUs
     per_second: float | None
     gpus: int | None  # on which it was counted
-
-
-@dataclass
-class Finding:
-    """One thing to change, with its evidence and its waste."""
-
-    rule: str
-    severity: str  # one of SEVERITIES
-    message: str  # the evidence and the waste
-    advice: str  # what to change
-    nodes: list[str] = field(default_factory=list)
-    gpus: list[str] = field(default_factory=list)  # such as "node1 GPU 0"
-    wasted_gpu_hours: float | None = None
-    wasted_core_hours: float | None = None  # of physical cores
-    wasted_kwh: float | None = None  # of the GPUs
-    facts: dict[str, float] = field(default_factory=dict)  # as in `Found`
-    request: tuple[str, float] | None = None  # likewise
-
-
-@dataclass
-class Check:
-    """What came of one rule."""
-
-    rule: str
-    result: str  # "passed", "found" or "skipped"
-    reason: str | None = None  # why it was skipped
-    topic: str = ""  # what it checks, in plain words
-    applies: bool = True  # False: the job has nothing of the kind, so nothing is left unchecked
 
 
 @dataclass
@@ -352,7 +319,7 @@ class GpuUsage:
     encoder_percent: Stat | None = None
     owner_known: bool = True  # False: it is shown only because nothing says whose it is
     activity_percent: dict[str, Stat] = field(default_factory=dict)  # of its SMs and their units
-    driver_version: str | None = None
+    driver_version: str | None = field(default=None, metadata=INTERNAL)
 
     @property
     def name(self) -> str:
@@ -414,9 +381,9 @@ class RankUsage:
     pid: int
     mpi_percent: float | None
     samples: int
-    sampled_seconds: float
-    moments: float  # at which it was seen
-    variance: float  # of its share in MPI, between those
+    sampled_seconds: float = field(metadata=INTERNAL)
+    moments: float = field(metadata=INTERNAL)  # at which it was seen
+    variance: float = field(metadata=INTERNAL)  # of its share in MPI, between those
 
 
 @dataclass
@@ -477,7 +444,7 @@ class Summary:
     counter_rates: list[CounterRate] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # worst first
     judged: bool = True  # False: too little could be checked to say whether the job used what it held
-    why_not_judged: str | None = None
+    why_not_judged: str | None = field(default=None, metadata=INTERNAL)
     checks: list[Check] = field(default_factory=list)
     time_split: dict[str, float | None] | None = None  # per cent of the processes' time, by state
     time_splits: list[TimeSplit] = field(default_factory=list)  # the job's, and then each phase's
@@ -498,11 +465,4 @@ class Summary:
         return [PhaseTotal.of(each) for each in rounds.values()]
 
     def to_json(self) -> dict[str, Any]:
-        def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {
-                key: value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value
-                for key, value in pairs
-                if key not in UNPUBLISHED
-            }
-
-        return {"format": FORMAT, **asdict(self, dict_factory=plain)}
+        return {"format": FORMAT, **published(self)}

@@ -17,7 +17,7 @@ from omnistat_lite.job.folder import NoSuchJob, is_job_folder
 from omnistat_lite.reading.opening import opened_samples
 from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.fallback import profiles_of
-from omnistat_lite.store.old.database import holds_database
+from omnistat_lite.store.omnistat.database import holds_database
 
 if TYPE_CHECKING:
     from omnistat_lite.analysis.summary import Summary

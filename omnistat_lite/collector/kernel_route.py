@@ -5,7 +5,7 @@ from __future__ import annotations
 from flask import Response, g, request
 
 from omnistat_lite.collector import kernel_posts
-from omnistat_lite.collector.kernels import SOURCE, KernelRecorder
+from omnistat_lite.collector.kernel_recorder import SOURCE, KernelRecorder
 from omnistat_lite.sources.gpu.amd.agents import Agents
 
 _AHEAD_MS = 1000  # the GPU's clock is only translated to the host's

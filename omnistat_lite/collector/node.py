@@ -36,7 +36,7 @@ from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, signal_pipe
 from omnistat_lite.sources.base import Context
 
 if TYPE_CHECKING:
-    from omnistat_lite.collector.kernels import KernelRecorder
+    from omnistat_lite.collector.kernel_recorder import KernelRecorder
     from omnistat_lite.collector.sender import Sender
     from omnistat_lite.profiling.profiler import Profiler
 
@@ -146,7 +146,7 @@ class _NodeCollector:
     def _kernel_recorder(self) -> KernelRecorder:
         """Few jobs are traced, and the others never load it."""
         if not self._kernels:
-            from omnistat_lite.collector.kernels import KernelRecorder
+            from omnistat_lite.collector.kernel_recorder import KernelRecorder
 
             self._kernels = KernelRecorder(
                 self._collector, self._folder, self._write, self._uplink.send_block

@@ -15,7 +15,7 @@ from omnistat_lite.process import within
 from omnistat_lite.slim import import_flask
 
 if TYPE_CHECKING:
-    from omnistat_lite.collector.kernels import KernelRecorder
+    from omnistat_lite.collector.kernel_recorder import KernelRecorder
 
 _TRACE_PORT = 8001  # where Omnistat's tracing library posts, unless told otherwise
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from omnistat_lite.analysis.summary import SEVERITIES, Check, Finding
+from omnistat_lite.analysis.finding import Check, Finding
+from omnistat_lite.analysis.summary import SEVERITIES
 from omnistat_lite.findings.citing import cite_lines
 from omnistat_lite.findings.evidence import Evidence, NotApplicable, NotChecked
 from omnistat_lite.findings.rules import RULES

@@ -6,14 +6,45 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.request_words import binding_words, exclusion_words, request_words
-from omnistat_lite.analysis.summary import Finding
 from omnistat_lite.analysis.units import counted, moment, number, show
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence
 from omnistat_lite.findings.found import Found
 from omnistat_lite.findings.texts import TEXTS
 
 _MOST_NAMES = 4
+# What a rule's finding says against a figure that would otherwise reassure
+_CAVEATS = {
+    "gpu_utilization_percent": {
+        "stall": "but the job stalled",
+        "busy-but-empty": "but mostly empty",
+        "transfer-bound": "held back by copies",
+        "launch-bound": "held back by launches",
+        "starved-gpu": "waited for input",
+        "straggler": "waited for a slow rank",
+        "mpi-wait": "waited in MPI",
+        "tensor-cores-unused": "without tensor cores",
+        "throttled": "but throttled",
+        "idle-node": "a node went unused",
+        "idle-gpu": "a GPU went unused",
+        "idle-start": "after a long wait",
+        "imbalance": "but uneven",
+        "low-gpu-use": "too little work",
+        "diverged": "but the job diverged",
+    },
+    "max_gpu_memory_bytes": {"gpu-memory-growth": "and growing"},
+    "cpu_cores_mean": {
+        "stall": "but the job stalled",
+        "straggler": "waited for a slow rank",
+        "mpi-wait": "much of it waits in MPI",
+        "cpu-contention": "threads waited for cores",
+        "bad-binding": "badly bound",
+        "serial-code": "one core of several",
+        "low-cpu-use": "too few in use",
+    },
+    "max_memory_bytes": {"memory-limit": "at the limit", "memory-growth": "and growing"},
+}
 
 
 class _WithUnits(string.Formatter):
@@ -52,6 +83,8 @@ def word(rule: str, found: Found, seen: Evidence) -> Finding:
         rule, found.severity, sentences([t.message for t in texts]), sentences(advice), nodes, gpus
     )
     finding.facts, finding.request = found.facts, found.request if seen.whole else None
+    finding.caveats = {key: own[rule] for key, own in _CAVEATS.items() if rule in own}
+    finding.slows_gpus = rule == "throttled"
     finding.wasted_gpu_hours = sum(loss.seconds for loss in found.gpus.values()) / 3600 or None
     finding.wasted_core_hours = found.core_seconds / 3600 if found.core_seconds > 0 else None
     finding.wasted_kwh = (

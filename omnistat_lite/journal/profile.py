@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omnistat_lite.journal.block import MALFORMED, UNINDEXED, Block, Table
-from omnistat_lite.journal.kernels import ledger_entries
+from omnistat_lite.journal.kernel_totals import ledger_entries
 from omnistat_lite.journal.losses import Chain, Loss
 from omnistat_lite.journal.segment import FORWARDED, file_name, list_segments, new_writer_id, read_segment
 

@@ -14,8 +14,8 @@ from omnistat_lite.job.folder import NoSuchJob, Recording, find_recordings, not_
 from omnistat_lite.job.identity import distinct_jobs
 from omnistat_lite.store.binary import find_binary
 from omnistat_lite.store.fallback import in_fallbacks, joined, warn_of_unseen
-from omnistat_lite.store.old.database import holds_database, last_written_ms, open_database
-from omnistat_lite.store.old.jobs import old_recordings
+from omnistat_lite.store.omnistat.database import holds_database, last_written_ms, open_database
+from omnistat_lite.store.omnistat.jobs import old_recordings
 from omnistat_lite.supervisor.session import find_session
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.next_time import NextTime, next_time
-from omnistat_lite.analysis.summary import Finding, Summary
+from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.units import counted, moment, show
 from omnistat_lite.report.sections import SECTIONS
 from omnistat_lite.report.sections.words import some

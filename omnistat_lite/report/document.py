@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fpdf import FPDF, FontFace, XPos, YPos
 from fpdf.enums import WrapMode
 
-from omnistat_lite.analysis.summary import Finding
+from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.report.content import MARKS, Content
 from omnistat_lite.report.drawing import fonts, style
 from omnistat_lite.report.drawing.chart import Chart

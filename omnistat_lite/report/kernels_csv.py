@@ -13,7 +13,7 @@ from typing import TextIO
 
 from omnistat_lite.errors import OmnistatError, warn
 from omnistat_lite.journal.block import MALFORMED
-from omnistat_lite.journal.kernels import ledger_entries
+from omnistat_lite.journal.kernel_totals import ledger_entries
 from omnistat_lite.journal.profile import COMMUNICATION, COMPUTE, ProfileReader, gpu_of, stack_of
 from omnistat_lite.journal.segment import list_segments, read_segment
 from omnistat_lite.report.query_result import inert

@@ -19,7 +19,7 @@ from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import INDENT, print_sections
-from omnistat_lite.store.old.jobs import OldRecording
+from omnistat_lite.store.omnistat.jobs import OmnistatRecording
 
 FORMAT = 1
 MOST_LINES = 8
@@ -62,7 +62,7 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "id": job.id,
         "name": job.job.name,
         "user": job.job.user,
-        "folder": str(last.database if isinstance(last, OldRecording) else last.folder.path),
+        "folder": str(last.database if isinstance(last, OmnistatRecording) else last.folder.path),
         "recorded_by": job.job.recorded_by,
         "start": as_time(job.start_ms).isoformat(timespec="milliseconds"),
         "attempts": len(job.recordings),

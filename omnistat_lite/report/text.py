@@ -7,7 +7,8 @@ from typing import NamedTuple, TextIO
 
 from rich.text import Text
 
-from omnistat_lite.analysis.summary import Finding, Summary
+from omnistat_lite.analysis.finding import Finding
+from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.units import NOT_MEASURED, counted
 from omnistat_lite.report.content import Content, compose
 from omnistat_lite.report.tables import Section, Table

@@ -13,36 +13,11 @@ from omnistat_lite.analysis.units import NOT_MEASURED, counted, show
 from omnistat_lite.report.sections.gpus import estimated
 from omnistat_lite.report.sections.words import share
 
-# What a rule's finding says against a figure that would otherwise reassure
-_CAVEATS = {
-    "GPU busy, mean": {
-        "stall": "but the job stalled",
-        "busy-but-empty": "but mostly empty",
-        "transfer-bound": "held back by copies",
-        "launch-bound": "held back by launches",
-        "starved-gpu": "waited for input",
-        "straggler": "waited for a slow rank",
-        "mpi-wait": "waited in MPI",
-        "tensor-cores-unused": "without tensor cores",
-        "throttled": "but throttled",
-        "idle-node": "a node went unused",
-        "idle-gpu": "a GPU went unused",
-        "idle-start": "after a long wait",
-        "imbalance": "but uneven",
-        "low-gpu-use": "too little work",
-        "diverged": "but the job diverged",
-    },
-    "GPU memory, peak": {"gpu-memory-growth": "and growing"},
-    "CPU cores, mean": {
-        "stall": "but the job stalled",
-        "straggler": "waited for a slow rank",
-        "mpi-wait": "much of it waits in MPI",
-        "cpu-contention": "threads waited for cores",
-        "bad-binding": "badly bound",
-        "serial-code": "one core of several",
-        "low-cpu-use": "too few in use",
-    },
-    "Memory, peak": {"memory-limit": "at the limit", "memory-growth": "and growing"},
+_KEYS = {
+    "GPU busy, mean": "gpu_utilization_percent",
+    "GPU memory, peak": "max_gpu_memory_bytes",
+    "CPU cores, mean": "cpu_cores_mean",
+    "Memory, peak": "max_memory_bytes",
 }
 
 
@@ -59,10 +34,13 @@ class Tile:
 
 def tiles(summary: Summary) -> list[Tile]:
     made = _gpu_tiles(summary) + _host_tiles(summary)
-    rules = [finding.rule for finding in summary.findings if finding.severity != "info"]
     for tile in made:
-        caveats = _CAVEATS.get(tile.label, {})
-        tile.caveat = next((caveats[rule] for rule in rules if rule in caveats), "")
+        caveats = (
+            each.caveats.get(_KEYS.get(tile.label, ""))
+            for each in summary.findings
+            if each.severity != "info"
+        )
+        tile.caveat = next(filter(None, caveats), "")
     return made
 
 

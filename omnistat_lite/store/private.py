@@ -14,8 +14,8 @@ from omnistat_lite.store import archive
 from omnistat_lite.store.client import Client
 from omnistat_lite.store.fallback import journals_of
 from omnistat_lite.store.fill import Progress, fill
-from omnistat_lite.store.old.jobs import OldRecording
-from omnistat_lite.store.old.series import copy_job
+from omnistat_lite.store.omnistat.jobs import OmnistatRecording
+from omnistat_lite.store.omnistat.series import copy_job
 from omnistat_lite.store.scratch import make_scratch
 from omnistat_lite.store.server import start_reading
 
@@ -32,7 +32,7 @@ def private_server(
     server = None
     may_replace = len(recordings) == 1 and newest.job.end_ms is not None
     try:
-        if old := [each for each in recordings if isinstance(each, OldRecording)]:
+        if old := [each for each in recordings if isinstance(each, OmnistatRecording)]:
             server, missing = start_reading(binary, storage), 0
             copy_job(server.client, old, progress)
         elif archive.unpack(newest.folder.index, storage):

@@ -21,10 +21,10 @@ from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder, replacing
 from omnistat_lite.journal import profile
 from omnistat_lite.journal.block import Packer, Table
-from omnistat_lite.journal.kernels import HEAVIEST, KERNEL_NS, Tally
+from omnistat_lite.journal.kernel_totals import HEAVIEST, KERNEL_NS, Tally
 from omnistat_lite.journal.profile import KernelPacker
 from omnistat_lite.journal.segment import SUFFIX, SegmentWriter, read_segment
-from omnistat_lite.profiling.kernels import KernelSums
+from omnistat_lite.profiling.kernel_rows import KernelSums
 from omnistat_lite.tracing.files import KERNELS, Row, TraceFile
 from omnistat_lite.tracing.nodes import Node
 

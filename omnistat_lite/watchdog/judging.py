@@ -6,7 +6,8 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from omnistat_lite.analysis.summary import Finding, Summary
+from omnistat_lite.analysis.finding import Finding
+from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.findings import examine
 from omnistat_lite.findings.evidence import Evidence

@@ -27,10 +27,10 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder, Recording
 from omnistat_lite.journal.block import Packer, Table
-from omnistat_lite.journal.kernels import Tally
+from omnistat_lite.journal.kernel_totals import Tally
 from omnistat_lite.journal.profile import KernelPacker, ProfileReader, Rows
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
-from omnistat_lite.profiling.kernels import KernelSums
+from omnistat_lite.profiling.kernel_rows import KernelSums
 from omnistat_lite.report.html.page import write_html
 from omnistat_lite.report.pdf import write_pdf
 from omnistat_lite.report.sections.kernels import top_kernels

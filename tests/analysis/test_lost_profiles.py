@@ -10,10 +10,10 @@ from omnistat_lite.analysis.summarize import summarize
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder, Recording
 from omnistat_lite.journal.block import Block, Packer
-from omnistat_lite.journal.kernels import Tally
+from omnistat_lite.journal.kernel_totals import Tally
 from omnistat_lite.journal.profile import COMPUTE, NATIVE, Frame, KernelPacker, ProfileReader, Row, Stack, Who
 from omnistat_lite.journal.segment import SegmentWriter, read_segment
-from omnistat_lite.profiling.kernels import KernelSums
+from omnistat_lite.profiling.kernel_rows import KernelSums
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.report.sections import time_use
 from omnistat_lite.store.journal_reader import opened_journals

@@ -8,8 +8,8 @@ import time
 import pytest
 from support.summaries import GIB, made_up_summary
 
+from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.headline import load_headline, save_headline
-from omnistat_lite.analysis.summary import Finding
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder, Recording, find_recordings

@@ -15,7 +15,8 @@ from support.tool import CHECKOUT
 
 import omnistat_lite
 from omnistat_lite import cli, metrics
-from omnistat_lite.analysis.summary import UNPUBLISHED, Summary
+from omnistat_lite.analysis.publishing import INTERNAL
+from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.api import OpenJob
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.config.settings import KEYS
@@ -52,7 +53,7 @@ def metric_names(tool):
 
 
 def declared_keys(kind, path):
-    for field in (each for each in dataclasses.fields(kind) if each.name not in UNPUBLISHED):
+    for field in (each for each in dataclasses.fields(kind) if each.metadata != INTERNAL):
         yield f"{path}.{field.name}"
         for word in re.findall(r"\w+", field.type):
             if dataclasses.is_dataclass(inner := getattr(sys.modules[kind.__module__], word, None)):

@@ -12,8 +12,9 @@ from support import real_jobs
 from support.nvidia import Gpu, simulate_nvidia
 from support.summaries import GIB, made_up_summary, made_up_timeline
 
+from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.next_time import next_time
-from omnistat_lite.analysis.summary import Finding, Stat
+from omnistat_lite.analysis.summary import Stat
 from omnistat_lite.report.pdf import write_pdf
 from omnistat_lite.report.plots import telling_plots
 from omnistat_lite.report.text import print_brief

@@ -7,7 +7,8 @@ from selenium.webdriver.support.select import Select
 from support.browser import Browser
 from support.summaries import GIB, START, made_up_summary, made_up_timeline
 
-from omnistat_lite.analysis.summary import Finding, PhaseUsage, ProcessUsage
+from omnistat_lite.analysis.finding import Finding
+from omnistat_lite.analysis.summary import PhaseUsage, ProcessUsage
 from omnistat_lite.analysis.timeline import Panel, Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.report.content import compose

@@ -25,9 +25,9 @@ from support.waiting import wait_for
 from omnistat_lite.config.profiles import counter_sets
 from omnistat_lite.errors import UsageError
 from omnistat_lite.job.folder import JobFolder
-from omnistat_lite.journal.kernels import Tally, kernel_label
+from omnistat_lite.journal.kernel_totals import Tally, kernel_label
 from omnistat_lite.metrics import split_series
-from omnistat_lite.profiling.kernels import KernelSums
+from omnistat_lite.profiling.kernel_rows import KernelSums
 from omnistat_lite.report.kernels_csv import write_kernels
 from omnistat_lite.tracing.files import TraceFile, find_files
 from omnistat_lite.tracing.importer import Importer

@@ -58,7 +58,7 @@ def by_gpu(summary: Summary) -> Section | None:
 
 
 def gpu_details(summary: Summary) -> Section | None:
-    throttled = {name for found in summary.findings if found.rule == "throttled" for name in found.gpus}
+    throttled = {name for found in summary.findings if found.slows_gpus for name in found.gpus}
 
     def seconds_slowed(gpu: GpuUsage) -> float | None:
         return gpu.throttled_seconds if gpu.name in throttled else gpu.faulty_seconds

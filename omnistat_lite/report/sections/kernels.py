@@ -7,7 +7,7 @@ from functools import partial
 
 from omnistat_lite.analysis.summary import GpuTimeSplit, GpuUsage, KernelUsage, Summary
 from omnistat_lite.analysis.units import counted, gpu_name, show
-from omnistat_lite.journal.kernels import OTHER
+from omnistat_lite.journal.kernel_totals import OTHER
 from omnistat_lite.report.sections.words import mean, share, some
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 

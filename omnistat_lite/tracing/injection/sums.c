@@ -1,6 +1,6 @@
 /* Sums records by name, GPU and second, and turns the sums into lines of text. All its memory is bounded.
 
-   profiling/kernels.py does the same for AMD's records, and says what each union of intervals means. */
+   profiling/kernel_rows.py does the same for AMD's records, and says what each union of intervals means. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -15,7 +15,7 @@ from omnistat_lite import metrics
 from omnistat_lite.job.facts import END_OF_TIME_MS, Allocation, Job
 from omnistat_lite.job.folder import NO_FOLDER, Recording
 from omnistat_lite.store.client import Client
-from omnistat_lite.store.old.database import numbers
+from omnistat_lite.store.omnistat.database import numbers
 
 _RERUN_MS = 15 * 60_000  # a shorter silence is a gap: Omnistat loses five minutes with each failed push
 _NO_END = (
@@ -47,7 +47,7 @@ class Stay(NamedTuple):
 
 
 @dataclass
-class OldRecording(Recording):
+class OmnistatRecording(Recording):
     """One job in a database that Omnistat wrote."""
 
     database: Path
@@ -59,7 +59,7 @@ def node_name(instance: str) -> str:
     return re.sub(r":\d+$", "", instance)
 
 
-def old_recordings(source: Client, database: Path) -> list[OldRecording]:
+def old_recordings(source: Client, database: Path) -> list[OmnistatRecording]:
     """Oldest first."""
     runs = sorted(_runs(source), key=lambda run: run.start_ms)
     by_node: dict[str, list[_Run]] = defaultdict(list)
@@ -80,7 +80,9 @@ def old_recordings(source: Client, database: Path) -> list[OldRecording]:
     for attempt in attempts:
         stays = _stays(attempt, starts)
         crowded = {run.labels["instance"] for run in attempt if id(run) in shared}
-        found.append(OldRecording(NO_FOLDER, _job(source, attempt, stays, crowded), database, source, stays))
+        found.append(
+            OmnistatRecording(NO_FOLDER, _job(source, attempt, stays, crowded), database, source, stays)
+        )
     return found
 
 

@@ -21,7 +21,7 @@ from omnistat_lite.analysis.timeline import TimelineBuilder
 from omnistat_lite.analysis.traces import MOST_NAMES, GpuTrace, NamedRuns, NodeTraces, Runs
 from omnistat_lite.analysis.units import counted, gpu_name, show
 from omnistat_lite.analysis.window import Window
-from omnistat_lite.journal.kernels import HEAVIEST, KERNEL_NS, OTHER
+from omnistat_lite.journal.kernel_totals import HEAVIEST, KERNEL_NS, OTHER
 from omnistat_lite.journal.profile import ANYTHING, COMPUTE, COMPUTING, COPY, TRACED, WORKING
 from omnistat_lite.store.reader import SampleReader, Selector, Series
 

@@ -13,8 +13,8 @@ from omnistat_lite import metrics
 from omnistat_lite.metrics import Metric
 from omnistat_lite.store.client import Client, Samples
 from omnistat_lite.store.fill import Progress, await_visible
-from omnistat_lite.store.old.database import numbers
-from omnistat_lite.store.old.jobs import OldRecording, Stay, node_name
+from omnistat_lite.store.omnistat.database import numbers
+from omnistat_lite.store.omnistat.jobs import OmnistatRecording, Stay, node_name
 
 _AMD = metrics.GPU["amd"]
 _ANNOTATIONS = metrics.JOB_ANNOTATIONS.name
@@ -34,7 +34,9 @@ _REQUEST_CHARACTERS = 4 << 20
 Kept = dict[str, list[Samples]]
 
 
-def copy_job(target: Client, recordings: Sequence[OldRecording], progress: Progress | None = None) -> None:
+def copy_job(
+    target: Client, recordings: Sequence[OmnistatRecording], progress: Progress | None = None
+) -> None:
     stays = [(each, stay) for each in recordings for stay in each.stays]
     lines: list[str] = []
     size = 0
@@ -63,7 +65,7 @@ def copy_job(target: Client, recordings: Sequence[OldRecording], progress: Progr
     await_visible(target, {0: stamp})
 
 
-def _node_series(recording: OldRecording, stay: Stay) -> Iterator[Samples]:
+def _node_series(recording: OmnistatRecording, stay: Stay) -> Iterator[Samples]:
     source, job, fom = recording.source, recording.job, metrics.FOM.name
     here = f"instance={metrics.quote(stay.instance)}"
     kept: Kept = defaultdict(list)

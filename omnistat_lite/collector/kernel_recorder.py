@@ -12,11 +12,11 @@ from omnistat_lite.collector.core import Collector
 from omnistat_lite.demangling import readable
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Block, Table
-from omnistat_lite.journal.kernels import Tally
+from omnistat_lite.journal.kernel_totals import Tally
 from omnistat_lite.journal.profile import BUSY, COMMUNICATION, COMPUTE, COPY, KernelPacker
 from omnistat_lite.journal.segment import SegmentWriter
 from omnistat_lite.journal.writer import JournalWriter
-from omnistat_lite.profiling.kernels import SECOND_NS, KernelSums
+from omnistat_lite.profiling.kernel_rows import SECOND_NS, KernelSums
 
 SOURCE = "kernel-trace"
 UNKNOWN_CARD = "?"

@@ -6,7 +6,7 @@ import bisect
 import re
 from collections.abc import Iterator
 
-from omnistat_lite.journal.kernels import MAX_NAME_CHARACTERS, Tally, shortened
+from omnistat_lite.journal.kernel_totals import MAX_NAME_CHARACTERS, Tally, shortened
 from omnistat_lite.journal.profile import (
     ANYTHING,
     BUSY,

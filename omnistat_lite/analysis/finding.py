@@ -1,0 +1,41 @@
+"""What the rules leave in a summary. Nothing outside `findings` knows a rule by its name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from omnistat_lite.analysis.publishing import INTERNAL
+
+
+@dataclass
+class Finding:
+    """One thing to change, with its evidence and its waste."""
+
+    rule: str
+    severity: str  # one of SEVERITIES
+    message: str  # the evidence and the waste
+    advice: str  # what to change
+    nodes: list[str] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)  # such as "node1 GPU 0"
+    wasted_gpu_hours: float | None = None
+    wasted_core_hours: float | None = None  # of physical cores
+    wasted_kwh: float | None = None  # of the GPUs
+    facts: dict[str, float] = field(default_factory=dict, metadata=INTERNAL)  # as in `Found`
+    request: tuple[str, float] | None = field(default=None, metadata=INTERNAL)  # likewise
+    # What it says against a figure that would otherwise reassure, by that figure's key in `Totals`
+    caveats: Mapping[str, str] = field(default_factory=dict, metadata=INTERNAL)
+    slows_gpus: bool = field(default=False, metadata=INTERNAL)  # their throttling is a fault
+
+
+@dataclass
+class Check:
+    """What came of one rule."""
+
+    rule: str
+    result: str  # "passed", "found" or "skipped"
+    reason: str | None = None  # why it was skipped
+    topic: str = field(default="", metadata=INTERNAL)  # what it checks, in plain words
+    applies: bool = field(
+        default=True, metadata=INTERNAL
+    )  # False: the job has nothing of the kind, so nothing is left unchecked
