@@ -8,9 +8,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from omnistat_lite import rms
 from omnistat_lite.analysis.listing import ListedJob
-from omnistat_lite.analysis.request_words import request_words
 from omnistat_lite.config.settings import Thresholds
+from omnistat_lite.rms.request import Request
 
 HEADROOM = 1.25
 NEAR_LIMIT = 0.9
@@ -31,7 +32,7 @@ class Needs:
 
     @classmethod
     def of(cls, tasks: Sequence[ListedJob], least_bytes: float = 0, least_seconds: float = 0) -> Needs:
-        """Each gets a quarter to spare, or the least that is given."""
+        """The needs of these tasks, each with a quarter to spare, or the least that is given."""
         needs = cls()
         memory = [(task.figures.max_memory_bytes, task.figures.memory_allocated_bytes) for task in tasks]
         times = [(task.figures.longest_attempt_seconds, task.job.time_limit_seconds) for task in tasks]
@@ -69,23 +70,18 @@ class Needs:
             return min(max(HEADROOM * max(known), max(known) + spare), sufficed)
         return None
 
-    def flags(self, scheduler: str, nodes: int) -> list[str]:
-        amounts = {
-            "memory": self.memory_bytes and self.memory_bytes / 2**30,
-            "minutes": self.seconds and self.seconds / 60,
-        }
-        return [request_words(scheduler, what, amount, nodes) for what, amount in amounts.items() if amount]
-
     def _rounded(self) -> tuple[int | None, int | None, int | None]:
-        """Cores, MiB and minutes."""
+        """The needs in whole cores, MiB and minutes."""
         megabytes = math.ceil(self.memory_bytes / 2**20) if self.memory_bytes else None
         return self.cores, megabytes, math.ceil(self.seconds / 60) if self.seconds else None
 
     def for_snakemake(self, name: str) -> str | None:
         cores, megabytes, minutes = self._rounded()
-        words = ["--set-threads", f"{name}={cores}"] * bool(cores)
+        words = ["--set-threads", f"{name}={cores}"] if cores else []
         resources = [f"{name}:{key}={n}" for key, n in (("mem_mb", megabytes), ("runtime", minutes)) if n]
-        return shlex.join(words + ["--set-resources"] * bool(resources) + resources) or None
+        if resources:
+            words += ["--set-resources", *resources]
+        return shlex.join(words) or None
 
     def for_nextflow(self, name: str) -> str | None:
         forms = ("cpus = {}", "memory = '{} MB'", "time = '{}m'")
@@ -116,7 +112,9 @@ def request_advice(tasks: Sequence[ListedJob], limits: Thresholds) -> str:
 
 
 def in_words(needs: Needs, tasks: Sequence[ListedJob]) -> str:
-    flags = needs.flags(tasks[0].job.scheduler, len(tasks[0].job.nodes))
-    return " ".join(
-        [f"Every recorded task would have fitted in {' and '.join(flags)}."] * bool(flags) + needs.caveats
-    )
+    job = tasks[0].job
+    scheduler, before = rms.recorded_as(job.scheduler), Request(len(job.nodes))
+    amounts = {"memory": (needs.memory_bytes or 0) / 2**30, "minutes": (needs.seconds or 0) / 60}
+    fits = [scheduler.request_words(before.changing({what: n})) for what, n in amounts.items() if n]
+    advice = [f"Every recorded task would have fitted in {' and '.join(fits)}."] if fits else []
+    return " ".join(advice + needs.caveats)

@@ -31,3 +31,8 @@ def spellings(job_id: str) -> set[str]:
 
 def named(name: str, environ: Mapping[str, str]) -> Scheduler:
     return next(kind for kind in SCHEDULERS if kind.name == name)(environ)
+
+
+def recorded_as(name: str) -> Scheduler:
+    """The scheduler that a recording names, for reading. One that this release lacks counts as none."""
+    return next((kind for kind in SCHEDULERS if kind.name == name), Local)({})

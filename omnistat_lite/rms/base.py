@@ -1,9 +1,10 @@
-"""What the supervisor and the collectors need of a scheduler."""
+"""What the supervisor, the collectors and a report's advice need of a scheduler."""
 
 from __future__ import annotations
 
 import os
 import pwd
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from omnistat_lite.job.ending import save_notice
 from omnistat_lite.job.facts import Job, Step
 from omnistat_lite.job.tasks import Tasks
 from omnistat_lite.process import Stat, ancestors, read_strings, short_hostname
+from omnistat_lite.rms.request import Request
 
 ANSWER_SECONDS = 8.0
 _EARLY_MS = 2000  # the scheduler's clock is not ours
@@ -42,6 +44,12 @@ class Scheduler:
     """The interface of a scheduler: which job this is, what it was granted, and how to reach its nodes."""
 
     name: str
+    grants_memory = True
+    grants_whole_cores = False  # and not hardware threads
+    directive = ""  # begins a line of a job's script that holds a flag
+    binding_command: str | None = None  # gives each rank a core of its own
+    exclusion_flag: str | None = None  # keeps a job off the node whose name follows
+    array_task: re.Pattern[str] | None = None  # matches a task's id, with the array's as its group
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
@@ -137,6 +145,29 @@ class Scheduler:
     def script(self) -> Stat:
         """The process whose end is the end of the job, for a `start` that no `stop` follows."""
         return calling_script()
+
+    def flags(self, request: Request) -> list[str]:
+        """The flags that turn the last run's request into this one."""
+        return []
+
+    def short_flags(self, request: Request) -> str:
+        """The flags as a sentence of advice quotes them."""
+        return " ".join(self.flags(request))
+
+    def script_lines(self, request: Request) -> list[str]:
+        return [f"{self.directive} {flag}" for flag in self.flags(request)]
+
+    def request_words(self, request: Request) -> str:
+        flags = self.short_flags(request)
+        return f"{request.in_words()} ({flags})" if flags else request.in_words()
+
+    def binding_words(self) -> str:
+        if self.binding_command:
+            return f"Give each rank its own core ({self.binding_command})."
+        return "Give each process its own core."
+
+    def exclusion_words(self, node: str) -> str:
+        return f"Until then, avoid the node ({self.exclusion_flag}{node})." if self.exclusion_flag else ""
 
     def ask(self, *command: str, seconds: float = ANSWER_SECONDS) -> str:
         try:

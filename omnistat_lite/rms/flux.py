@@ -18,6 +18,7 @@ from omnistat_lite.job.tasks import Tasks
 from omnistat_lite.process import Stat, read_environ, read_strings, short_hostname
 from omnistat_lite.rms import flux_text
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler, outermost_with, user_name
+from omnistat_lite.rms.request import Request
 
 _BROKER = "OMNISTAT_LITE_BROKER"
 _NODE = "OMNISTAT_LITE_NODE"
@@ -68,6 +69,11 @@ class Flux(Scheduler):
     """The Flux scheduler."""
 
     name = "flux"
+    grants_memory = False
+    grants_whole_cores = True
+    directive = "#flux:"
+    binding_command = "flux run -o cpu-affinity=per-task"
+    exclusion_flag = "--requires=-host:"
 
     def present(self) -> bool:
         if "FLUX_URI" not in self.environ:
@@ -259,3 +265,16 @@ class Flux(Scheduler):
     def script(self) -> Stat:
         mark = "FLUX_JOB_ID" if self._step else "FLUX_URI"
         return outermost_with(mark, self.environ[mark])
+
+    def flags(self, request: Request) -> list[str]:
+        flags = request.fill_in({"nodes": "--nodes={}"})
+        if request.changed & {"gpus", "cores"}:  # slots are asked for whole, here one to a node
+            flags = [f"--nodes={request.nodes}", f"--nslots={request.nodes}"]
+            slot = {"cores": request.cores, "gpus": request.gpus}
+            flags += [f"--{what}-per-slot={amount}" for what, amount in slot.items() if amount]
+        return flags + request.fill_in({"minutes": "--time-limit={}m"})
+
+    def short_flags(self, request: Request) -> str:
+        if slot := request.fill_in({"cores": "--cores-per-slot={}", "gpus": "--gpus-per-slot={}"}):
+            return f"{' '.join(slot)} for one slot a node"
+        return super().short_flags(request)

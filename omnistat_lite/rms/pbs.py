@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import json
+import math
 import os
 import re
 import shutil
@@ -22,9 +23,11 @@ from omnistat_lite.process import Stat, our_command, short_hostname, within
 from omnistat_lite.rms import pbs_bridge, pbs_text
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler, outermost_with, user_name
 from omnistat_lite.rms.pbs_task import NODE_VARIABLE
+from omnistat_lite.rms.request import Request
 
 # By these a collector finds libraries and programs. Each node has its own list of visible GPUs.
 _PASSED_ON = ("ROCM_PATH", "ROCM_HOME", "AMDSMI_LIB_OVERRIDE", "LD_LIBRARY_PATH", "PATH")
+_CHUNK = {"cores": "ncpus={}", "gpus": "ngpus={}", "memory": "mem={}gb"}
 # `17.2` is no server's job but a second recording of job 17.
 _ID = re.compile(r"(\d+(?:\[\d+\])?)(?:@.+|\.(?!\d+$).+)")
 
@@ -47,6 +50,9 @@ class Pbs(Scheduler):
     """The schedulers PBS Pro, OpenPBS and Torque."""
 
     name = "pbs"
+    directive = "#PBS"
+    binding_command = "mpiexec --bind-to core"
+    array_task = re.compile(r"(\d+)\[\d+\]")
 
     def present(self) -> bool:
         return bool(self.job_id())
@@ -193,6 +199,21 @@ class Pbs(Scheduler):
 
     def script(self) -> Stat:
         return outermost_with("PBS_JOBID", self.environ["PBS_JOBID"])
+
+    def flags(self, request: Request) -> list[str]:
+        flags = []
+        if request.changed - {
+            "minutes"
+        }:  # a select replaces the old one whole, so it repeats what is to stay
+            amounts = {what: math.ceil(getattr(request, what)) for what in _CHUNK}
+            chunk = [_CHUNK[what].format(amount) for what, amount in amounts.items() if amount]
+            flags.append(":".join([f"-l select={request.nodes}", *chunk]))
+        return flags + request.fill_in({"minutes": f"-l walltime={request.clock}"})
+
+    def short_flags(self, request: Request) -> str:
+        if request.changed == {"minutes"}:
+            return super().short_flags(request)
+        return ":".join([f"-l select={request.nodes}", *request.fill_in(_CHUNK)])
 
 
 def _is_another_host(name: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from omnistat_lite.job.facts import Allocation, Job, Step
 from omnistat_lite.process import Stat, short_hostname
 from omnistat_lite.rms import slurm_text
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler, outermost_with, user_name
+from omnistat_lite.rms.request import Request
 from omnistat_lite.rms.slurm_tasks import FIRST_SPECIAL_STEP, SlurmTasks, gpus_of_step
 
 STEP_NAME = "omnistat-lite"
@@ -40,6 +42,10 @@ class Slurm(Scheduler):
     """The SLURM scheduler."""
 
     name = "slurm"
+    directive = "#SBATCH"
+    binding_command = "srun --cpu-bind=cores"
+    exclusion_flag = "--exclude="
+    array_task = re.compile(r"(\d+)_\d+")
 
     def present(self) -> bool:
         return bool(self.job_id())
@@ -217,7 +223,9 @@ class Slurm(Scheduler):
         if self._on_slingshot and self._version >= _DECLINES_SLOTS:
             overlap.append("--network=no_vni")
         # A job that asked for a total by --gpus may have the first of these refused.
-        asks = [f"--gres={share}"] if share else [f"--gres=gpu:{gpus}", f"--gpus={gpus * nodes}"] * bool(gpus)
+        asks = [f"--gres=gpu:{gpus}", f"--gpus={gpus * nodes}"] if gpus else []
+        if share:
+            asks = [f"--gres={share}"]
         return [
             *([["--external-launcher"]] if self._version >= (23, 11) and not self._on_slingshot else []),
             *([*overlap, ask] for ask in (*asks, "--gres=none")),
@@ -294,3 +302,24 @@ class Slurm(Scheduler):
 
     def script(self) -> Stat:
         return outermost_with("SLURM_JOB_ID", self.environ["SLURM_JOB_ID"])
+
+    def flags(self, request: Request) -> list[str]:
+        flags = request.fill_in({"nodes": "--nodes={}", "gpus": "--gpus-per-node={}", "memory": "--mem={}G"})
+        if "cores" in request.changed:
+            flags += _core_flags(request)
+            if "memory" not in request.changed and request.memory:  # its default would follow the cores
+                mebibytes = math.ceil(1024 * request.memory)
+                flags.append(f"--mem={mebibytes}M" if mebibytes % 1024 else f"--mem={mebibytes // 1024}G")
+        return flags + request.fill_in({"minutes": f"--time={request.clock}"})
+
+    def short_flags(self, request: Request) -> str:
+        if request.changed != {"cores"}:
+            return super().short_flags(request)
+        if request.tasks == 1:
+            return f"--cpus-per-task={request.cores} for one task a node"
+        return " ".join(_core_flags(request))
+
+
+def _core_flags(request: Request) -> list[str]:
+    tasks = min(request.tasks, request.cores)
+    return [f"--ntasks-per-node={tasks}", f"--cpus-per-task={math.ceil(request.cores / tasks)}"]
