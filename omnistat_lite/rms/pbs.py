@@ -201,19 +201,20 @@ class Pbs(Scheduler):
         return outermost_with("PBS_JOBID", self.environ["PBS_JOBID"])
 
     def flags(self, request: Request) -> list[str]:
+        """A select replaces the old one whole, so there is none unless it can repeat what is to stay."""
         flags = []
-        if request.changed - {
-            "minutes"
-        }:  # a select replaces the old one whole, so it repeats what is to stay
+        if request.changed - {"minutes"} and request.cores:
             amounts = {what: math.ceil(getattr(request, what)) for what in _CHUNK}
             chunk = [_CHUNK[what].format(amount) for what, amount in amounts.items() if amount]
             flags.append(":".join([f"-l select={request.nodes}", *chunk]))
         return flags + request.fill_in({"minutes": f"-l walltime={request.clock}"})
 
     def short_flags(self, request: Request) -> str:
-        if request.changed == {"minutes"}:
-            return super().short_flags(request)
-        return ":".join([f"-l select={request.nodes}", *request.fill_in(_CHUNK)])
+        if flags := self.flags(request):
+            return " ".join(flags)
+        return (
+            ":".join([f"-l select={request.nodes}", *request.fill_in(_CHUNK)]) + ", keeping its other terms"
+        )
 
 
 def _is_another_host(name: str) -> bool:
