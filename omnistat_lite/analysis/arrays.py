@@ -52,7 +52,7 @@ def spreads(tasks: Sequence[ListedJob]) -> dict[str, Spread | None]:
 
 
 def outliers(tasks: Sequence[ListedJob]) -> list[Outlier]:
-    """Furthest first. Failed tasks are told of apart, and would only blur what is usual."""
+    """Return the outliers, furthest first. Failed tasks are left out, as they would blur what is usual."""
     sound, found = [task for task in tasks if not task.failed], []
     for figure, noticeable in NOTICEABLE.items():
         values = _values(sound, figure)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from omnistat_lite import metrics
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.geometry import Array, once_per_array
 from omnistat_lite.metrics import Metric
 from omnistat_lite.store.reader import SampleReader, Selector, Series
@@ -42,7 +43,8 @@ _UNUSED = (
     metrics.KERNEL_DURATION,
     metrics.KERNEL_DROPPED,
 )
-_WANTED = [metric for metric in metrics.CATALOGUE.values() if metric not in _UNUSED]
+_OF_FIGURES = {figure.metric for figure in FIGURES.values()}
+_WANTED = [metric for metric in metrics.CATALOGUE.values() if metric not in _UNUSED or metric in _OF_FIGURES]
 _UNTRACED = {"trace": ""}  # kernel_usage.py reads the others
 
 

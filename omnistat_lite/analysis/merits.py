@@ -18,7 +18,7 @@ _LARGEST = 1e37  # what an axis can hold
 
 
 def find_merits(reader: SampleReader, job_id: str, window: Window, plots: TimelineBuilder) -> list[Merit]:
-    """Each figure of merit, over all the nodes that gave it."""
+    """Sum up each figure of merit, over all the nodes that gave it."""
     found: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
     wanted = (metrics.FOM, metrics.FOM_NOT_FINITE, metrics.FOM_SUMMED)
     for labels, times, values in reader.read(Selector(job_id, wanted)):
@@ -33,7 +33,7 @@ def find_merits(reader: SampleReader, job_id: str, window: Window, plots: Timeli
 
 def _merit(name: str, parts: dict[str, list[Array]], window: Window, plots: TimelineBuilder | None) -> Merit:
     def samples(kind: str) -> Array:
-        """Their times and their values, in order."""
+        """Return the times and the values of one kind of sample, in order."""
         both = np.concatenate([np.empty((2, 0)), *parts[kind]], axis=1)
         return both[:, np.lexsort(both[::-1])]
 

@@ -6,6 +6,7 @@ from omnistat_lite import metrics
 from omnistat_lite.analysis import geometry
 from omnistat_lite.analysis.curves import Curve, add_up, total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.readings import Readings
 from omnistat_lite.analysis.summary import JobFacts, NodeUsage, Stat, WholeNode
 from omnistat_lite.analysis.timeline import TimelineBuilder
@@ -16,6 +17,13 @@ from omnistat_lite.metrics import Metric
 from omnistat_lite.store.reader import Series
 
 _EXACT_RATE_MS = 500  # the kernel counts CPU time in hundredths, so a briefer rate is mostly rounding
+# For a counter's field, the key of its rate among the readings, and its panel if it is plotted
+_CURVES = {
+    "read_bytes": ("read", "read"),
+    "written_bytes": ("write", "write"),
+    "storage_read_bytes": ("storage_read", None),
+    "storage_written_bytes": ("storage_write", None),
+}
 _FOR_PHASES = {
     "read_operations": metrics.JOB_READ_OPERATIONS,
     "write_operations": metrics.JOB_WRITE_OPERATIONS,
@@ -46,7 +54,7 @@ def node_usage(
     def counted(
         metric: Metric, key: str | None = None, panel: str | None = None, limit: float | None = None
     ) -> tuple[float | None, float]:
-        """The total, and the seconds in which it was being counted."""
+        """Return the total, and the seconds in which it was being counted."""
         series = samples.one(metric)
         if not series:
             return None, 0
@@ -60,7 +68,9 @@ def node_usage(
         return total, curve.seconds(window)
 
     exact = window.interval_ms >= _EXACT_RATE_MS
-    usage.cpu_seconds, seconds = counted(metrics.JOB_CPU_SECONDS, "cpu" * exact, "cpu", allocation.cores)
+    usage.cpu_seconds, seconds = counted(
+        metrics.JOB_CPU_SECONDS, "cpu" if exact else None, "cpu", allocation.cores
+    )
     if usage.cpu_seconds is not None and seconds > 0:
         mean, busiest = usage.cpu_seconds / seconds, None
         if cores := samples.one(metrics.JOB_CPU_CORES):
@@ -69,10 +79,18 @@ def node_usage(
             if not exact:
                 readings.add("cpu", smooth)
         usage.cpu_cores = Stat(mean, max(mean, busiest.max if busiest else 0))
-    usage.read_bytes = counted(metrics.JOB_READ, "read", "read")[0]
-    usage.written_bytes = counted(metrics.JOB_WRITTEN, "write", "write")[0]
-    usage.storage_read_bytes = counted(metrics.JOB_STORAGE_READ, "storage_read")[0]
-    usage.storage_written_bytes = counted(metrics.JOB_STORAGE_WRITTEN, "storage_write")[0]
+    for figure in FIGURES.values():
+        if not figure.metric:
+            continue
+        _, field, *statistic = figure.path.split(".")
+        if statistic:
+            levels = samples.summed(figure.metric)
+            setattr(usage, field, Curve.of_gauge(levels, window).stat(window) if levels else None)
+        elif figure.metric.name.startswith("omnistat_job_"):
+            setattr(usage, field, counted(figure.metric, *_CURVES.get(field, (None, None)))[0])
+        else:  # the node's counters did not start with the job
+            found = samples.all(figure.metric)
+            setattr(usage, field, Curve.of_counter(add_up(found)).total(window) if found else None)
     for key, metric in _FOR_PHASES.items() if plots.phases.any else ():
         if series := samples.one(metric):
             curve = Curve.of_counter(series)
@@ -117,7 +135,7 @@ def node_usage(
 
 
 def _without_slivers(curve: Curve, window: Window) -> Curve:
-    """The first and last sample can fall just beside a tick, where a rate is mostly rounding."""
+    """Leave out a first or last sample just beside a tick, whose rate is mostly rounding."""
     keep = curve.ends - curve.starts >= window.interval_ms / 4
     return curve.where(keep) if keep.any() else curve
 

@@ -22,7 +22,16 @@ from omnistat_lite.store.reader import SampleReader, Selector
 
 _STRAGGLE_MS = 2000  # ranks that mark one round this far apart still mark the same phase
 _SOLID = 0.85
-_COUNTED = ("read", "write", "read_operations", "write_operations", "processes_started")  # as in PHASE_COUNTS
+# The fields of PhaseUsage that grow with time, each with the key of its curve
+_AMOUNTS = {
+    "cpu_seconds": "cpu",
+    "energy_joules": "gpu_energy",
+    "read_bytes": "read",
+    "written_bytes": "write",
+    "read_operations": "read_operations",
+    "write_operations": "write_operations",
+    "processes_started": "processes_started",
+}
 
 
 class Phase(NamedTuple):
@@ -41,7 +50,7 @@ class Phase(NamedTuple):
 
 
 def find_phases(reader: SampleReader, attempt: Attempt) -> list[Phase]:
-    """In order. One that was never ended lasts to the end of the job."""
+    """Return the phases in order. One that was never ended lasts to the end of the job."""
     wanted = (metrics.PHASE_BEGIN, metrics.PHASE_END, metrics.ANNOTATION)
     edges: dict[tuple[str, float], dict[str, list[tuple[int, bool]]]] = defaultdict(lambda: defaultdict(list))
     annotations = []
@@ -71,7 +80,7 @@ def find_phases(reader: SampleReader, attempt: Attempt) -> list[Phase]:
 
 
 def _summed(reader: SampleReader, attempt: Attempt) -> dict[str, tuple[str, list[Phase]]]:
-    """By name, the node that has summed most rounds, and its stretches of them."""
+    """Return for each name the node that has summed most rounds, and its stretches of them."""
     stats: dict[tuple[str, str], dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for labels, times, values in reader.read(
         Selector(attempt.job.id, [metrics.PHASE_SUMMED], bounds=attempt.bounds)
@@ -102,7 +111,7 @@ def _paired(marks: list[tuple[int, bool]], job_end_ms: int) -> list[tuple[int, i
 
 
 def _annotated(marks: list[tuple[int, str, float]], job_end_ms: int) -> list[Phase]:
-    """Each lasts until the next. Where many ranks give the same mark, the lowest rank's counts."""
+    """Make each mark a phase that lasts until the next. Where ranks repeat it, the lowest counts."""
     by_name: dict[str, list[tuple[int, float]]] = defaultdict(list)
     for time_ms, name, rank in marks:
         by_name[name].append((time_ms, rank))
@@ -153,9 +162,7 @@ class PhaseTally:
         by_name = [phases[index] for index in self._order]
         kinds = np.cumsum([True, *(a.name != b.name for a, b in zip(by_name, by_name[1:]))])
         self._spans = Spans.of([each[:2] for each in by_name], kinds)
-        self._sums = {
-            key: np.zeros((2, len(phases))) for key in ("cpu", "gpu_utilization", "gpu_energy", *_COUNTED)
-        }
+        self._sums = {key: np.zeros((2, len(phases))) for key in ("gpu_utilization", *_AMOUNTS.values())}
         self._memory_peaks = np.full(len(phases), np.nan)
 
     def add(self, key: str, curve: Curve) -> None:
@@ -172,7 +179,7 @@ class PhaseTally:
                 sums += np.bincount(spans, weights, len(sums))
 
     def usages(self, running: Window | None) -> list[PhaseUsage]:
-        """`running` is the time in which the job was not suspended, if it ever was."""
+        """Return each phase's figures. `running` leaves out the time for which the job was suspended."""
 
         def known(amounts: Array, seconds: Array) -> Array:
             return np.where(seconds > 0, amounts, np.nan)
@@ -183,36 +190,18 @@ class PhaseTally:
             if running
             else (spans.ends - spans.starts) / 1000
         )
-        cpu, joules = known(*self._sums["cpu"]), known(*self._sums["gpu_energy"])
-        figures = (
-            lengths,
-            cpu,
-            self._memory_peaks,
-            known(busy / np.maximum(measured, 1e-9), measured),
-            joules,
-            *(known(*self._sums[key]) for key in _COUNTED),
-        )
+        amounts = {field: known(*self._sums[key]) for field, key in _AMOUNTS.items()}
+        levels = {
+            "max_memory_bytes": self._memory_peaks,
+            "gpu_utilization_percent": known(busy / np.maximum(measured, 1e-9), measured),
+        }
+        rows = np.column_stack([lengths, *amounts.values(), *levels.values()])[np.argsort(self._order)]
         usages = []
-        for phase, (seconds, *row) in zip(
-            self._phases, np.column_stack(figures)[np.argsort(self._order)].tolist()
-        ):
-            scales = (phase.filled, 1, 1, *[phase.filled] * (1 + len(_COUNTED)))
-            own = [
-                None if math.isnan(value) or not phase.is_solid else value * scale
-                for value, scale in zip(row, scales)
-            ]
+        for phase, (seconds, *row) in zip(self._phases, rows.tolist()):
             times = as_time(phase.start_ms), as_time(phase.end_ms)
-            usages.append(
-                PhaseUsage(
-                    phase.name,
-                    *times,
-                    seconds * phase.filled,
-                    own[0],
-                    own[1],
-                    own[2],
-                    own[3],
-                    phase.rounds,
-                    *own[4:],
-                )
-            )
+            usage = PhaseUsage(phase.name, *times, seconds * phase.filled, rounds=phase.rounds)
+            for field, value in zip([*amounts, *levels], row):
+                if phase.is_solid and not math.isnan(value):
+                    setattr(usage, field, value * phase.filled if field in amounts else value)
+            usages.append(usage)
         return usages

@@ -6,9 +6,8 @@ from dataclasses import fields, is_dataclass
 from datetime import datetime
 from typing import Any
 
-INTERNAL = {
-    "internal": True
-}  # the metadata of a field that the reports need, but that programs are not offered
+# The metadata of a field that the reports need, but that programs are not offered
+INTERNAL = {"internal": True}
 
 
 def published(value: Any) -> Any:

@@ -63,7 +63,7 @@ class JobFacts:
 
     @property
     def whole_nodes_only(self) -> bool:
-        """Then no share of the job's was measured, and the GPUs are all that its nodes have."""
+        """Whether only whole nodes were measured, with all their GPUs, and no share of the job's."""
         return self.recorded_by == "omnistat"
 
 
@@ -327,7 +327,7 @@ class GpuUsage:
 
     @property
     def faulty_seconds(self) -> float | None:
-        """In which something other than the power cap slowed it. A GPU at full load is meant to ride that."""
+        """The time for which it was slowed, other than by the power cap, which is normal at full load."""
         reasons = self.throttled_seconds_by_reason
         others = [seconds for reason, seconds in reasons.items() if reason != "power"]
         return None if self.throttled_seconds is None else max(others, default=0)
@@ -388,7 +388,7 @@ class RankUsage:
 
 @dataclass
 class Totals:
-    """Headline figures, over all the nodes and GPUs that were measured."""
+    """A job's figures over all the nodes and GPUs that were measured. figures.py says how each is summed."""
 
     cpu_seconds: float | None = None
     cpu_cores_mean: float | None = None

@@ -15,7 +15,7 @@ _NOTICEABLE_SHARE = 0.05
 
 
 def nodes_short_of_cpu_time(summary: Summary) -> set[str]:
-    """A long job is not among them for a few brief steps, whose loss cannot show in its figures."""
+    """Return the nodes that lost enough CPU time to show. A few brief steps of a long job lose too little."""
     told = {(each.node, each.source) for each in summary.unavailable}
     steps = Counter(node for step in summary.steps for node in step.nodes)
     short = {node for node, source in told if source == UNWAITED_CHILDREN}

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Optional
 
 NOT_MEASURED = "n/a"
+AT_LEAST, ABOUT = ">=", "~"
+_LEAST = 0.005  # that two decimals can show
 
 
 def number(value: float) -> str:
-    """Three significant digits, or all those before the point."""
-    if 0 < abs(value) < 0.005:
+    """Write three significant digits, or all those before the point."""
+    if 0 < abs(value) < _LEAST:
         return "<0.01"
     decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
     text = f"{value:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def _signed(value: float) -> str:
+    return ("+" if value > 0 else "-") + number(abs(value))
 
 
 def _scaled(value: float, base: int, names: Sequence[str]) -> str:
@@ -45,7 +52,7 @@ def _duration(seconds: float) -> str:
 
 
 def _brief(seconds: float) -> str:
-    """A kernel may take microseconds."""
+    """Write a duration that may be only microseconds, as a kernel's is."""
     return _scaled(seconds * 1e9, 1000, ("ns", "us", "ms")) if 0 < seconds < 0.9995 else _duration(seconds)
 
 
@@ -69,24 +76,53 @@ _WRITERS: dict[str, Callable[[float], str]] = {
     "count": lambda value: f"{value:,.0f}",
     "flop": _flop,
     "flop/s": lambda value: _flop(value) + "/s",
+    "hours": number,
     "joules": lambda value: _scaled(value, 1000, ("J", "kJ", "MJ", "GJ", "TJ")),
     "joules as Wh": lambda value: _scaled(value / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh")),
     "mhz": lambda value: _scaled(value, 1000, ("MHz", "GHz")),
     "percent": lambda value: "<1%" if 0 < value < 1 else f"{value:.0f}%",
+    "percent more": lambda value: f"{_signed(value)}%",
+    "points more": lambda value: f"{_signed(value)} points",
     "seconds": _duration,
+    "times": lambda value: f"{number(value)} times",
     "watts": lambda value: _scaled(value, 1000, ("W", "kW", "MW")),
 }
 
 
 def show(value: float | None, unit: str) -> str:
-    """`value` with its unit. One whose unit is unknown keeps its digits."""
+    """Write `value` with its unit. One whose unit is unknown keeps its digits."""
     if value is None or not math.isfinite(value):
         return NOT_MEASURED
     return _WRITERS.get(unit, _in_full)(value)
 
 
+@dataclass(frozen=True)
+class Quantity:
+    """A value with its unit. It stays a number until `str` writes it for a reader."""
+
+    value: float | None
+    unit: str
+    mark: str = ""  # AT_LEAST for a lower bound, or ABOUT for an estimate
+
+    @property
+    def is_measured(self) -> bool:
+        return self.value is not None and math.isfinite(self.value)
+
+    @property
+    def is_zero(self) -> bool:
+        if self.value is None or self.mark == AT_LEAST:
+            return False
+        return abs(self.value) <= 0.5 if self.unit == "count" else self.value == 0
+
+    def __str__(self) -> str:
+        if self.value is None or not self.is_measured:
+            return NOT_MEASURED
+        too_small = self.mark == AT_LEAST and self.value < _LEAST  # "at least under 0.01" would say nothing
+        return self.mark + show(0 if too_small else self.value, self.unit)
+
+
 def gpu_name(node: str, card: str) -> str:
-    """Also its column in the timeline."""
+    """Name a GPU, both in tables and as a column of the timeline."""
     return f"{node} GPU {card}"
 
 
@@ -106,7 +142,7 @@ Member = tuple[Optional[int], str, str]  # a process's rank, program and node
 
 
 def grouped_by_place(places: Mapping[str, Sequence[Member]], most: int) -> list[str]:
-    """Such as "63 ranks in MPI" and "rank 17 on node3 in write()".
+    """Say who is where, such as "63 ranks in MPI" and "rank 17 on node3 in write()".
 
     Of more places than `most`, it gives the commonest and the rarest.
     """
@@ -126,4 +162,5 @@ def grouped_by_place(places: Mapping[str, Sequence[Member]], most: int) -> list[
     ranked = sorted(places, key=lambda place: (-len(places[place]), place))
     shown = ranked if len(ranked) <= most else [ranked[0], *ranked[1 - most :]]
     rest = sum(len(places[place]) for place in ranked if place not in shown)
-    return [f"{who(places[place])} in {place}" for place in shown] + [f"{rest:,} more elsewhere"] * bool(rest)
+    phrases = [f"{who(places[place])} in {place}" for place in shown]
+    return [*phrases, f"{rest:,} more elsewhere"] if rest else phrases

@@ -13,10 +13,8 @@ import click
 from omnistat_lite.cli import options
 from omnistat_lite.errors import tell
 
-_ENTER, _LEAVE = (
-    "\x1b[?1049h\x1b[?25l",
-    "\x1b[?25h\x1b[?1049l",
-)  # the terminal's second screen, without a cursor
+# The terminal's second screen, without a cursor
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 
 
 @click.command()
@@ -67,7 +65,7 @@ def top(data: str | None, job_id: str | None, config: str | None) -> None:
 
 
 def _name_running_jobs(data: Path) -> None:
-    """The newest job may have ended before older ones."""
+    """Name the jobs that still run, since the newest may have ended before older ones."""
     from omnistat_lite.analysis.listing import state_of
     from omnistat_lite.job.folder import survey
 

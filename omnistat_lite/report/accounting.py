@@ -20,7 +20,7 @@ _SPREADS: dict[str, Callable[[GpuUsage], Stat | None]] = {
 
 
 def accounting_line(summary: Summary) -> str:
-    """Every line has the same keys, and no value holds a space or anything that a shell would obey."""
+    """Write the line. Its keys are always the same, and no value holds anything that a shell would obey."""
     job, totals, gpus = summary.job, summary.totals, summary.gpus
     pairs: dict[str, str | float | None] = {
         "jobid": job.id,

@@ -1,46 +1,27 @@
-"""Two runs side by side, with the change from the first to the second."""
+"""Runs side by side, with the change from the first to each of the others."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from statistics import fmean
-from typing import TextIO, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, product
+from string import ascii_uppercase
+from typing import TextIO
 
 from rich.text import Text
 
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.analysis.units import NOT_MEASURED, counted, moment, number, show
-from omnistat_lite.report.tables import Row, Section, Table
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
+from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, moment
+from omnistat_lite.report.tables import Cell, Row, Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 from omnistat_lite.report.text import print_sections
 
-T = TypeVar("T")
-
 TITLE = "Two runs compared"
 MOST_NAMES = 24
-
-
-def _gpu_watts(summary: Summary) -> float | None:
-    watts = [gpu.power_watts.mean for gpu in summary.gpus if gpu.power_watts]
-    return fmean(watts) if watts else None
-
-
-_TOTALS: dict[str, tuple[str, Callable[[Summary], float | None]]] = {
-    "Duration": ("seconds", lambda s: s.job.seconds),
-    "Energy": ("joules as Wh", lambda s: s.totals.energy_joules),
-    "GPU energy": ("joules as Wh", lambda s: s.totals.gpu_energy_joules),
-    "GPU busy, mean": ("percent", lambda s: s.totals.gpu_utilization_percent),
-    "GPU power, mean": ("watts", _gpu_watts),
-    "GPU memory, peak": ("bytes", lambda s: s.totals.max_gpu_memory_bytes),
-    "GPU-hours held": ("cores", lambda s: s.totals.gpu_hours_held),
-    "CPU cores, mean": ("cores", lambda s: s.totals.cpu_cores_mean),
-    "CPU time": ("seconds", lambda s: s.totals.cpu_seconds),
-    "Memory, peak": ("bytes", lambda s: s.totals.max_memory_bytes),
-    "I/O read": ("bytes", lambda s: s.totals.read_bytes),
-    "I/O written": ("bytes", lambda s: s.totals.written_bytes),
-}
-# Each a title, a unit and the field that it shows.
+_NO_CHANGE_KNOWN = Quantity(None, "")
+# Each has a title, a unit and the field that it shows.
 _OF_PHASES = (
     ("Phases: duration", "seconds", "seconds"),
     ("Phases: GPU energy", "joules as Wh", "energy_joules"),
@@ -50,61 +31,67 @@ _OF_PHASES = (
 _OF_MERITS = (("Figures of merit: last value", "", "last"), ("Figures of merit: mean", "", "mean"))
 
 
-def change(a: float | None, b: float | None, unit: str) -> str:
-    if a is None or b is None or not math.isfinite(b - a):
-        return NOT_MEASURED
+def change(before: Quantity, after: Quantity) -> Cell:
+    a, b = before.value, after.value
+    if a is None or b is None or not math.isfinite(b - a) or AT_LEAST in (before.mark, after.mark):
+        return _NO_CHANGE_KNOWN
     if math.isclose(a, b, rel_tol=1e-4):
         return "same"
-    sign = "+" if b > a else "-"
-    if unit == "percent":
-        return f"{sign}{number(abs(b - a))} points"
+    if before.unit == "percent":
+        return Quantity(b - a, "points more")
     if not a:
         return "from 0"
-    relative = abs((b - a) / a)
-    return f"{number(b / a)} times" if relative >= 9 else f"{sign}{number(100 * relative)}%"
+    relative = (b - a) / abs(a)
+    return Quantity(b / a, "times") if abs(relative) >= 9 else Quantity(100 * relative, "percent more")
 
 
-def _section(title: str, figures: Mapping[str, tuple[float | None, float | None, str]]) -> Section | None:
-    """Without the rows that neither run has a figure for."""
-    rows = [
-        Row([name, show(a, unit), show(b, unit), change(a, b, unit)])
-        for name, (a, b, unit) in figures.items()
-        if (a, b) != (None, None)
-    ]
-    if not rows:
-        return None
-    lines = [f"The first {MOST_NAMES} of {len(rows):,}."] * (len(rows) > MOST_NAMES)
-    return Section(title, Table([("", ""), ("", "A"), ("", "B"), ("", "Change")], rows[:MOST_NAMES]), lines)
+def _row(name: str, values: Sequence[Quantity]) -> Row:
+    return Row([name, *values, *(change(values[0], each) for each in values[1:])])
 
 
-def _totals(a: Summary, b: Summary) -> Section | None:
-    figures = {name: (read(a), read(b), unit) for name, (unit, read) in _TOTALS.items()}
-    if not (a.totals.gpu_hours_held or b.totals.gpu_hours_held):
-        del figures["GPU-hours held"]
-    section = _section("Whole run", figures)
-    parts = [sorted(each.totals.energy_parts) for each in (a, b)]
-    if section and section.table:
-        if all(parts) and parts[0] != parts[1]:
-            next(row for row in section.table.rows if row.cells[0] == "Energy").cells[-1] = NOT_MEASURED
+def _section(title: str, letters: Sequence[str], rows: Sequence[Row]) -> Section:
+    changes = [("Change", f"to {letter}") for letter in letters[1:]] if len(letters) > 2 else [("", "Change")]
+    headings = [("", ""), *(("", letter) for letter in letters), *changes]
+    lines = [f"The first {MOST_NAMES} of {len(rows):,}."] if len(rows) > MOST_NAMES else []
+    return Section(title, Table(headings, list(rows[:MOST_NAMES])), lines)
+
+
+def _totals(runs: Mapping[str, Summary]) -> Section:
+    values = {key: [each.of(run) for run in runs.values()] for key, each in FIGURES.items() if each.compared}
+    if not any(each.value for each in values["gpu_hours_held"]):
+        del values["gpu_hours_held"]
+    rows = {
+        key: _row(FIGURES[key].label, own) for key, own in values.items() if any(v.is_measured for v in own)
+    }
+    section = _section("Whole run", list(runs), list(rows.values()))
+    first, *others = parts = [sorted(run.totals.energy_parts) for run in runs.values()]
+    for place, (letter, own) in enumerate(zip(list(runs)[1:], others), 1 + len(parts)):
+        if first and own and first != own:
+            rows["energy_joules"].cells[place] = _NO_CHANGE_KNOWN
             section.lines.append(
-                f"The energies do not compare: A's covers {', '.join(parts[0])}; B's {', '.join(parts[1])}."
+                f"The energies do not compare: A's covers {', '.join(first)}; {letter}'s {', '.join(own)}."
             )
-        for letter, each in zip("AB", (a, b)):
-            if any(gpu.energy_estimated for gpu in each.gpus):
-                section.lines.append(f"{letter}'s GPU energy is an estimate, from power.")
+    for letter, run in runs.items():
+        if any(gpu.energy_estimated for gpu in run.gpus):
+            section.lines.append(f"{letter}'s GPU energy is an estimate, from power.")
+        if nodes_short_of_cpu_time(run):
+            section.lines.append(f"{letter}'s cores and CPU time are lower bounds. Its report says why.")
     return section
 
 
 def _by_name(
-    kinds: tuple[tuple[str, str, str], ...], a: Mapping[str, T], b: Mapping[str, T]
-) -> list[Section | None]:
-    return [
-        _section(
-            title,
-            {n: (getattr(a.get(n), field, None), getattr(b.get(n), field, None), unit) for n in {**a, **b}},
-        )
-        for title, unit, field in kinds
-    ]
+    kinds: Sequence[tuple[str, str, str]], runs: Mapping[str, Mapping[str, object]]
+) -> Iterator[Section]:
+    """Yield a section for each kind of figure, with the phases or figures of merit matched by name."""
+    names = dict.fromkeys(name for run in runs.values() for name in run)
+    for title, unit, field in kinds:
+        rows = []
+        for name in names:
+            values = [Quantity(getattr(run.get(name), field, None), unit) for run in runs.values()]
+            if any(each.is_measured for each in values):
+                rows.append(_row(name, values))
+        if rows:
+            yield _section(title, list(runs), rows)
 
 
 def _described(letter: str, summary: Summary) -> str:
@@ -121,16 +108,17 @@ def _described(letter: str, summary: Summary) -> str:
     return f"{letter}: {', '.join(filter(None, facts))}."
 
 
-def compared(a: Summary, b: Summary) -> list[Section]:
-    phases = [{each.name: each for each in run.phase_totals()} for run in (a, b)]
-    merits = [{each.name: each for each in run.figures_of_merit} for run in (a, b)]
-    sections = [
-        Section("Runs", lines=[_described("A", a), _described("B", b)]),
-        _totals(a, b),
-        *_by_name(_OF_MERITS, *merits),
-        *_by_name(_OF_PHASES, *phases),
+def compared(*summaries: Summary) -> list[Section]:
+    letters = ("".join(each) for length in count(1) for each in product(ascii_uppercase, repeat=length))
+    runs = dict(zip(letters, summaries))
+    phases = {letter: {each.name: each for each in run.phase_totals()} for letter, run in runs.items()}
+    merits = {letter: {each.name: each for each in run.figures_of_merit} for letter, run in runs.items()}
+    return [
+        Section("Runs", lines=[_described(letter, run) for letter, run in runs.items()]),
+        _totals(runs),
+        *_by_name(_OF_MERITS, merits),
+        *_by_name(_OF_PHASES, phases),
     ]
-    return [section for section in sections if section]
 
 
 def print_comparison(a: Summary, b: Summary, file: TextIO) -> None:

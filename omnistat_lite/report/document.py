@@ -82,10 +82,8 @@ class Document(FPDF):
         if not rows and not left_out:
             return
         self._heading("Over time", 36 + (rows[0][0].height if rows else 0))
-        guide = "Time runs from the job's start. Shading spans the lowest to the highest sample. " * bool(
-            rows
-        )
-        self._paragraph(guide + left_out, SMALL)
+        guide = "Time runs from the job's start. Shading spans the lowest to the highest sample. "
+        self._paragraph(guide + left_out if rows else left_out, SMALL)
         self.ln(6)
         for row in rows:
             self._keep_together((height := max(chart.height for chart in row)) - 12)
@@ -103,12 +101,12 @@ class Document(FPDF):
                 self.add_font(file, "", file)
                 self._fallbacks.append(file.lower())
                 self.set_fallback_fonts(self._fallbacks, exact_match=False)
-        self.set_font("text", "B" * type_.bold, type_.size)
+        self.set_font("text", "B" if type_.bold else "", type_.size)
         self.set_text_color(type_.colour)
         return text
 
     def _label(self, x: float, y: float, width: float, text: str, type_: Type, align: str = "L") -> None:
-        """One line at a given place."""
+        """Draw one line at a given place."""
         place = self.x, self.y
         self.set_xy(x, y)
         self.cell(width, type_.size * 1.3, self._use(type_, type_.shorten(text, width)), align=align)
@@ -173,7 +171,7 @@ class Document(FPDF):
                 if tile.caveat
                 else (tile.detail, SMALL)
             )
-            for top, (words, type_) in ((14, (tile.value, Type(14, bold=True))), (33, detail)):
+            for top, (words, type_) in ((14, (str(tile.value), Type(14, bold=True))), (33, detail)):
                 self._label(x, y + top, room, words, type_.fitted(words, room))
             if tile.bar is not None:
                 self._bar(x, y + 44, room, tile.bar, colour)
@@ -206,17 +204,18 @@ class Document(FPDF):
     def _table(self, table: Table) -> None:
         """A table is shorter than a page and its rows are equally high, so its bars can be drawn over it."""
         names, *widths = (
-            10 + max(*map(SMALL.width, heading), *(STRONG.width(row.cells[i]) for row in table.rows))
+            10 + max(*map(SMALL.width, heading), *(STRONG.width(str(row.cells[i])) for row in table.rows))
             for i, heading in enumerate(table.headings)
         )
-        bars = 130 if table.rows[0].parts else 50 * any(row.bar is not None for row in table.rows)
+        has_bars = any(row.bar is not None for row in table.rows)
+        bars = 130 if table.rows[0].parts else 50 if has_bars else 0
         names = min(max(names, 60), ROOM - bars - sum(widths))
         widths = [width + (ROOM - names - bars - sum(widths)) / len(widths) for width in widths]
         widths[0] += bars
         heading = ["\n".join(self._use(SMALL, line) for line in lines).strip() for lines in table.headings]
         cells = [
-            [self._use(BODY, each) for each in (STRONG.shorten(row.cells[0], names - 8), *row.cells[1:])]
-            for row in table.rows
+            [self._use(BODY, each) for each in (STRONG.shorten(name, names - 8), *figures)]
+            for name, *figures in (row.texts for row in table.rows)
         ]
         self._keep_together(_ROW * (len(cells) + 2))
         self.set_draw_color(RULE)

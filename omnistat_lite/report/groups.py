@@ -82,4 +82,4 @@ def _waste(group: dict[str, Any], tasks: Sequence[ListedJob]) -> list[str]:
         lines.append(f"Each task left at least {show(unused, 'bytes')} of its granted memory unused.")
     if rules := Counter(task.figures.finding_rule for task in tasks if task.figures.finding_rule):
         lines.append(f"Worst findings: {', '.join(f'{rule} ({n:,})' for rule, n in rules.most_common(3))}.")
-    return [" ".join(lines)] * bool(lines)
+    return [" ".join(lines)] if lines else []

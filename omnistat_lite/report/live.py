@@ -65,7 +65,7 @@ def screen(
     rows: int,
     remarks: Sequence[str] = (),
 ) -> str:
-    """At most about `rows` lines: beyond what fits, the spread and the extremes stand for the rest."""
+    """Draw about `rows` lines. Beyond what fits, the spread and the extremes stand for the rest."""
     oldest_ms = now_ms - 1000 * (_SILENT_SECONDS + 2 * job.interval_seconds)
     nodes = [_Now(name) for name in job.nodes]
     gpus: dict[tuple[str, str], _Now] = {}

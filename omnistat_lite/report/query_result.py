@@ -26,7 +26,7 @@ class Series:
 
 
 def series_of(data: Mapping[str, Any]) -> list[Series]:
-    """Any type of result as a list of series, with node2 before node10."""
+    """Turn any type of result into a list of series, with node2 before node10."""
     if data["resultType"] in ("scalar", "string"):
         return [Series({}, [data["result"]])]
     found = [Series(r["metric"], r["values"] if "values" in r else [r["value"]]) for r in data["result"]]
@@ -44,7 +44,7 @@ def label_names(found: list[Series]) -> list[str]:
 
 
 def shared_labels(found: list[Series]) -> dict[str, str]:
-    """Those that tell no series from another."""
+    """Return the labels that tell no series from another."""
     values = {name: {series.labels.get(name, "") for series in found} for name in label_names(found)}
     return {name: seen.pop() for name, seen in values.items() if len(seen) == 1}
 
@@ -64,7 +64,7 @@ def _rows(found: list[Series], names: list[str]) -> list[list[str]]:
 
 
 def print_table(data: Mapping[str, Any], file: TextIO) -> None:
-    """One line a sample, however wide, so that grep and sort work. Shared labels are given once, above."""
+    """Print one line a sample, however wide, so that grep and sort work. Shared labels stand once, above."""
     out, found = Terminal(file), series_of(data)
     if not found:
         out.line(out.text("No series match."))
@@ -85,7 +85,7 @@ def print_table(data: Mapping[str, Any], file: TextIO) -> None:
 
 
 def inert(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before a cell that starts like a formula, so that no spreadsheet runs it."""
     cell = printable(cell)
     return (
         f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell) else cell

@@ -1,33 +1,37 @@
-"""Tables as plain words, summarised where they would be too long to read."""
+"""A report's tables, whose cells hold numbers and units. One that is too long to read is summed up."""
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, Union
 
-from omnistat_lite.analysis.units import NOT_MEASURED, show
+from omnistat_lite.analysis.figures import Figure
+from omnistat_lite.analysis.units import Quantity
 
 T = TypeVar("T")
-_ZERO = re.compile(r"~?0[^0-9.,]*")
+Cell = Union[str, Quantity]
 
 
 @dataclass
 class Row:
     """One row of a table."""
 
-    cells: list[str]  # a name, then figures
+    cells: list[Cell]  # a name, then figures
     bar: float | None = None  # the first figure as a share of what it could have been
     strong: bool = False
     parts: dict[int, float] = field(default_factory=dict)  # of a stacked bar: each figure's colour and share
     owners: list[str] = field(default_factory=list)  # in a row of extremes, whose each figure is
 
+    @property
+    def texts(self) -> list[str]:
+        return [str(cell) for cell in self.cells]
+
 
 @dataclass
 class Table:
-    """A table's headings and rows, as words."""
+    """A table's headings and rows."""
 
     headings: list[tuple[str, str]]  # two lines each
     rows: list[Row]
@@ -44,12 +48,25 @@ class Section:
 
 @dataclass
 class Column(Generic[T]):
-    """How one column's heading and values are made."""
+    """One column of a table, with the way to get its cell for an item."""
 
     heading: tuple[str, str]
     unit: str
     value: Callable[[T], float | None]
-    prefix: Callable[[T], str] = lambda item: ""
+    mark: Callable[[T], str] = lambda item: ""
+
+    def cell(self, item: T) -> Quantity:
+        return Quantity(self.value(item), self.unit, self.mark(item))
+
+
+def two_lines(heading: str) -> tuple[str, str]:
+    upper, _, lower = heading.rpartition(" ")
+    return upper, lower
+
+
+def column_of(figure: Figure) -> Column[Any]:
+    """Make the column that gives a figure for each node or GPU."""
+    return Column(two_lines(figure.heading), figure.unit, figure.part)
 
 
 def tabulate(
@@ -62,10 +79,10 @@ def tabulate(
     bar: Callable[[T], float | None] = lambda item: None,
     longest: int = 8,
 ) -> Section:
-    """One row an item; beyond `longest`, the spread and then the extremes of the first column."""
+    """Give each item a row. Beyond `longest`, give the spread and the extremes of the first column."""
 
     def row(item: T) -> Row:
-        return Row([name(item), *(c.prefix(item) + show(c.value(item), c.unit) for c in columns)], bar(item))
+        return Row([name(item), *(column.cell(item) for column in columns)], bar(item))
 
     headings = [("", noun[0].upper() + noun[1:]), *(column.heading for column in columns)]
     if len(items) <= longest:
@@ -89,14 +106,24 @@ def _spread(items: Sequence[T], name: Callable[[T], str], columns: Sequence[Colu
         low, high = (pick(known, key=lambda each: each[0], default=(None, "")) for pick in (min, max))
         median = statistics.median(value for value, _ in known) if known else None
         for row, (value, owner) in zip(rows, (low, (median, ""), high)):
-            row.cells.append(max(map(column.prefix, items)) + show(value, column.unit))
+            row.cells.append(Quantity(value, column.unit, max(map(column.mark, items))))
             row.owners.append(owner if low[0] != high[0] else "")
     return rows
 
 
+def _is_unmeasured(cell: Cell) -> bool:
+    return isinstance(cell, Quantity) and not cell.is_measured
+
+
+def _is_zero(cell: Cell) -> bool:
+    return isinstance(cell, Quantity) and cell.is_zero
+
+
 def without_blank_columns(table: Table) -> Table:
-    """For a listing, which says nothing of a figure that its first row lacks."""
-    return _only(table, [i for i, cell in enumerate(table.rows[0].cells) if cell != NOT_MEASURED or i < 2])
+    """Leave out, without a word, each figure that the first row lacks."""
+    return _only(
+        table, [i for i, cell in enumerate(table.rows[0].cells) if i < 2 or not _is_unmeasured(cell)]
+    )
 
 
 def _only(table: Table, columns: Sequence[int]) -> Table:
@@ -112,14 +139,14 @@ def _only(table: Table, columns: Sequence[int]) -> Table:
 
 
 def without_blanks(sections: Sequence[Section]) -> list[Section]:
-    """Leaves out the columns and rows that are all zero or all unknown, and adds one line that names them."""
+    """Leave out the columns and rows that are all zero or all unknown, and add one line that names them."""
     kept: list[Section] = []
     blanks: dict[str, dict[str, None]] = {"zero": {}, "not measured": {}}
 
-    def is_blank(cells: Sequence[str], name: str) -> bool:
-        if all(cell == NOT_MEASURED for cell in cells):
+    def is_blank(cells: Sequence[Cell], name: str) -> bool:
+        if all(map(_is_unmeasured, cells)):
             blanks["not measured"][name] = None
-        elif all(map(_ZERO.fullmatch, cells)):
+        elif all(map(_is_zero, cells)):
             blanks["zero"][name] = None
         else:
             return False
@@ -136,7 +163,7 @@ def without_blanks(sections: Sequence[Section]) -> list[Section]:
             place
             for place, cells in enumerate(zip(*(row.cells for row in table.rows)))
             if place == 0
-            or (place == 1 and _ZERO.fullmatch(cells[0]) and table.rows[0].bar is not None)
+            or (place == 1 and _is_zero(cells[0]) and table.rows[0].bar is not None)
             or not is_blank(cells, names[place])
         ]
         table = _only(table, columns)
@@ -144,11 +171,12 @@ def without_blanks(sections: Sequence[Section]) -> list[Section]:
             row
             for row in table.rows
             if columns[1:]
-            and (row.strong or row.bar is not None or not is_blank(row.cells[1:], row.cells[0]))
+            and (row.strong or row.bar is not None or not is_blank(row.cells[1:], str(row.cells[0])))
         ]
         if table.rows:
             kept.append(replace(section, table=table))
         elif section.lines:
             kept.append(replace(section, table=None))
-    parts = [f"{why.capitalize()}: {', '.join(names)}." for why, names in blanks.items() if names]
-    return kept + [Section("Left out of the tables", lines=[" ".join(parts)])] * bool(parts)
+    if parts := [f"{why.capitalize()}: {', '.join(names)}." for why, names in blanks.items() if names]:
+        kept.append(Section("Left out of the tables", lines=[" ".join(parts)]))
+    return kept

@@ -14,7 +14,7 @@ LOG_WIDTH = 80
 
 
 def encodable(text: str, file: TextIO) -> str:
-    """`text` with escapes for whatever `file` cannot hold."""
+    """Return `text` with escapes for whatever `file` cannot hold."""
     encoding = codecs.lookup(getattr(file, "encoding", None) or "utf-8").name
     if encoding == "ascii":
         text = text.replace("°", "")
@@ -42,7 +42,7 @@ class Terminal:
         return len(self.text(words).wrap(self._console, self.width - indent, overflow="fold"))
 
     def paragraph(self, words: str, style: str = "", lead: Text | None = None, hang: int = 0) -> None:
-        """`words`, wrapped to the right of `lead`."""
+        """Print `words`, wrapped to the right of `lead`."""
         lead = lead or Text()
         indent = lead.cell_len + hang
         for line in self.text(words, style).wrap(self._console, self.width - indent, overflow="fold"):

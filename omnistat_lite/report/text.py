@@ -9,7 +9,7 @@ from rich.text import Text
 
 from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.analysis.units import NOT_MEASURED, counted
+from omnistat_lite.analysis.units import counted
 from omnistat_lite.report.content import Content, compose
 from omnistat_lite.report.tables import Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
@@ -41,17 +41,10 @@ def print_summary(summary: Summary, file: TextIO) -> None:
         if line
     ]
     findings = [each for finding in content.findings for each in _finding(finding)]
-    _print(
-        out,
-        [
-            *_opening(content),
-            *[_BLANK, Paragraph("Findings", "bold cyan")] * bool(findings or checks),
-            *findings,
-            *checks,
-            *_next_time(content),
-            _BLANK,
-        ],
-    )
+    _print(out, _opening(content))
+    if findings or checks:
+        _print(out, [_BLANK, Paragraph("Findings", "bold cyan"), *findings, *checks])
+    _print(out, [*_next_time(content), _BLANK])
     _print_tiles(out, content.tiles)
     out.line()
     width = max(len(label) for label, _ in content.facts) + 2
@@ -61,13 +54,13 @@ def print_summary(summary: Summary, file: TextIO) -> None:
 
 
 def print_brief(summary: Summary, command: str, file: TextIO) -> None:
-    """What a job ends with, in one screen. `command` is what gives the whole report."""
+    """Print the one screen with which a job ends. `command` is what gives the whole report."""
     content, out = compose(summary), Terminal(file)
     assert content.verdict
     figures = "; ".join(
-        f"{tile.label.replace(',', '')} {tile.value}" + f" ({tile.caveat})" * bool(tile.caveat)
+        f"{tile.label.replace(',', '')} {tile.value}" + (f" ({tile.caveat})" if tile.caveat else "")
         for tile in content.tiles
-        if tile.label.endswith(("mean", "peak")) and "power" not in tile.label and tile.value != NOT_MEASURED
+        if tile.is_main and tile.value.is_measured
     )
     command_line = Paragraph(command, lead=INDENT)
     opening = _opening(content)
@@ -106,7 +99,7 @@ def print_brief(summary: Summary, command: str, file: TextIO) -> None:
     noted = what_fits(notes)
     unchecked = what_fits(
         [[Paragraph(words, lead=INDENT, hang=2)] for words in [content.verdict.not_checked] if words],
-        at_least=not findings,
+        at_least=0 if findings else 1,
     )
     ending = closing(len(findings) - len(shown), len(notes) - len(noted))
     _print(out, [*opening, *chain(*shown, *unchecked, *noted, *advice), *ending])
@@ -135,7 +128,7 @@ def _finding(finding: Finding) -> list[Paragraph]:
 
 
 def _next_time(content: Content) -> list[Paragraph]:
-    """Its lines are not indented, since a scheduler would then pass over them."""
+    """Give the better request. Its lines are not indented, since a scheduler would then pass over them."""
     if not content.next_time:
         return []
     lines = [*map(Paragraph, content.next_time.lines), Paragraph(content.next_time.saving, lead=INDENT)]
@@ -154,9 +147,9 @@ def print_sections(out: Terminal, sections: list[Section]) -> None:
 
 def _print_tiles(out: Terminal, tiles: list[Tile]) -> None:
     labels = max(len(tile.label) for tile in tiles)
-    values = max(len(tile.value) for tile in tiles)
+    values = max(len(str(tile.value)) for tile in tiles)
     for tile in tiles:
-        lead = Text.assemble(f"{INDENT}{tile.label:<{labels}}  ", (f"{tile.value:>{values}}", "bold"), "  ")
+        lead = Text.assemble(f"{INDENT}{tile.label:<{labels}}  ", (f"{tile.value!s:>{values}}", "bold"), "  ")
         out.paragraph(
             f"!! {tile.caveat}" if tile.caveat else tile.detail, "yellow" if tile.caveat else "dim", lead
         )
@@ -164,7 +157,7 @@ def _print_tiles(out: Terminal, tiles: list[Tile]) -> None:
 
 def print_table(out: Terminal, table: Table) -> None:
     rows = [[out.text(heading[line], "dim") for heading in table.headings] for line in (0, 1)]
-    rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.cells] for row in table.rows]
+    rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.texts] for row in table.rows]
     if parts := table.rows[0].parts if table.rows else None:
         for heading, colour in zip(rows[1][1:], parts):
             heading.append(f" {_MARKS[colour]}")

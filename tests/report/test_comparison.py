@@ -9,7 +9,8 @@ from support.summaries import START, frame, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.overlay import overlay
 from omnistat_lite.analysis.summary import Merit, PhaseUsage
-from omnistat_lite.report.comparison import change, print_comparison
+from omnistat_lite.analysis.units import Quantity
+from omnistat_lite.report.comparison import change, compared, print_comparison
 from omnistat_lite.report.comparison_pdf import write_comparison_pdf
 
 ODD_NAME = r"[b]$\frac$"
@@ -45,7 +46,20 @@ def squeezed(text):
     ],
 )
 def test_the_change_from_a_to_b(a, b, unit, expected):
-    assert change(a, b, unit) == expected
+    assert str(change(Quantity(a, unit), Quantity(b, unit))) == expected
+
+
+def test_each_of_many_runs_is_set_against_the_first():
+    runs = [*two_runs(), made_up_summary(1, 1, 1500)]
+    runs[2].totals.energy_joules, runs[2].totals.energy_parts = 10800, ["gpu"]
+    described, whole, *_ = compared(*runs)
+    assert [line[:2] for line in described.lines] == ["A:", "B:", "C:"]
+    assert whole.table.headings[-2:] == [("Change", "to B"), ("Change", "to C")]
+    assert [row.texts for row in whole.table.rows[:2]] == [
+        ["Duration", "1 h 40 min", "50 min", "25 min", "-50%", "-75%"],
+        ["Energy", "2 Wh", "1 Wh", "3 Wh", "n/a", "+50%"],
+    ]
+    assert len(compared(*runs * 10)[0].lines) == 30
 
 
 def test_text_and_pdf_hold_the_same_rows(tmp_path):

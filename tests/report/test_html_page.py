@@ -70,10 +70,10 @@ def test_a_small_job_is_told_in_full_with_its_values_gaps_and_phases(browser, pa
 
     content, text = compose(summary), " ".join(browser.find("body").text.split())
     words = [content.title, content.name, *(value for _, value in content.facts)]
-    words += [tile.value for tile in content.tiles]
+    words += [str(tile.value) for tile in content.tiles]
     for section in content.sections:
         words += [section.title, *section.lines]
-        words += [" ".join(row.cells) for row in section.table.rows] if section.table else []
+        words += [" ".join(row.texts) for row in section.table.rows] if section.table else []
     assert [each for each in words if each not in text] == []
     assert browser.find(".finding").text.splitlines()[:2] == ["■ Critical: idle-gpu", "GPU 1 was never used."]
     assert browser.find(".finding").location["y"] < browser.find(".tiles").location["y"]

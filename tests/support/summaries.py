@@ -69,6 +69,7 @@ def _gpu(node: str, card: int, load: float, seconds: float) -> s.GpuUsage:
         temperature_celsius=s.Stat(66, 78),
         clock_mhz=s.Stat(1630, 1700),
         energy_joules=430 * load * seconds,
+        seconds=seconds,
     )
 
 

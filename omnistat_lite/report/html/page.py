@@ -1,4 +1,4 @@
-"""Put the report's words, figures, styles and scripts into one file."""
+"""The web page: one file that holds the report's words, figures, styles and scripts."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
-from omnistat_lite.analysis.units import NOT_MEASURED, show
+from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import printable
 from omnistat_lite.report.content import MARKS, compose
 from omnistat_lite.report.drawing import style
@@ -47,7 +47,6 @@ def write_html(summary: Summary, timeline: Timeline, path: Path) -> None:
         "links": _links(summary, timeline) if timeline.panels else {},
         "marks": MARKS,
         "style": style,
-        "not_measured": NOT_MEASURED,
         "scripts": [Markup(script.read_text(encoding="utf-8")) for script in scripts],
         "description": squeeze(json.dumps(plots.description()).encode()),
     }
@@ -67,7 +66,7 @@ def write_html(summary: Summary, timeline: Timeline, path: Path) -> None:
 
 
 def _links(summary: Summary, timeline: Timeline) -> dict[str, str]:
-    """For each name that a table may have, the address of its plots. view.js reads those."""
+    """Give each name that a table may have the address of its plots. view.js reads those."""
     views: dict[str, dict[str, str]] = {
         name: {"from": f"{start:.3f}", "to": f"{end:.3f}"} for start, end, name in reversed(timeline.phases)
     }

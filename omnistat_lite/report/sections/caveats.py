@@ -31,7 +31,8 @@ def unavailable(summary: Summary) -> Section | None:
 def coverage(summary: Summary) -> Section:
     stored, expected = summary.coverage.stored_samples, summary.coverage.expected_samples
     gaps = sorted(summary.coverage.gaps, key=lambda gap: gap.start - gap.end)
-    verdict = f"{counted(len(gaps), 'gap')}{', longest first' * (len(gaps) > 1)}:" if gaps else "no gaps."
+    order = ", longest first" if len(gaps) > 1 else ""
+    verdict = f"{counted(len(gaps), 'gap')}{order}:" if gaps else "no gaps."
     lines = [
         f"{gap.node}: {show((gap.end - gap.start).total_seconds(), 'seconds')} missing, from"
         f" {show(max(0, (gap.start - summary.job.start).total_seconds()), 'seconds')} into the job"
@@ -45,7 +46,7 @@ def coverage(summary: Summary) -> Section:
 def measurement(summary: Summary) -> Section | None:
     methods = Counter(node.method for node in summary.nodes if node.method)
     ways = [
-        METHODS.get(method, f"by {method}") + f" on {counted(count, 'node')}" * (len(methods) > 1)
+        METHODS.get(method, f"by {method}") + (f" on {counted(count, 'node')}" if len(methods) > 1 else "")
         for method, count in methods.items()
     ]
     lines = [f"The job's usage was measured {' and '.join(ways)}."] if ways else []

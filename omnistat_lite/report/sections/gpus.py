@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import GpuUsage, Summary
 from omnistat_lite.analysis.totals import known_sum
-from omnistat_lite.analysis.units import number, show
+from omnistat_lite.analysis.units import ABOUT, number, show
 from omnistat_lite.report.sections.words import mean, peak, share, some
-from omnistat_lite.report.tables import Column, Section, tabulate
+from omnistat_lite.report.tables import Column, Section, column_of, tabulate
 
 ENERGY_PARTS = {"gpu": "GPUs", "cpu": "processors", "memory": "main memory", "node": "whole nodes"}
 POWER_SCOPES = {
@@ -22,14 +24,14 @@ def by_gpu(summary: Summary) -> Section | None:
         return None
     whole = summary.job.whole_nodes_only
     columns: list[Column[GpuUsage]] = [
-        Column(("Busy", "mean"), "percent", lambda g: mean(g.utilization_percent)),
+        column_of(FIGURES["gpu_utilization_percent"]),
         Column(("Busy", "peak"), "percent", lambda g: peak(g.utilization_percent)),
-        Column(("Memory", "peak"), "bytes", lambda g: peak(g.memory_bytes)),
-        Column(("Power", "mean"), "watts", lambda g: mean(g.power_watts)),
-        Column(("Power", "peak"), "watts", lambda g: peak(g.power_watts)),
+        column_of(FIGURES["max_gpu_memory_bytes"]),
+        column_of(FIGURES["gpu_power_watts"]),
+        column_of(FIGURES["max_gpu_power_watts"]),
         Column(("Temp.", "peak"), "celsius", lambda g: peak(g.temperature_celsius)),
         Column(("Clock", "mean"), "mhz", lambda g: mean(g.clock_mhz)),
-        Column(("Energy", "total"), "joules as Wh", lambda g: g.energy_joules, lambda g: "~" * estimated(g)),
+        replace(column_of(FIGURES["gpu_energy_joules"]), mark=_energy_mark),
     ]
     section = tabulate(
         "Each GPU of the job's nodes" if whole else "The job's use of each GPU",
@@ -87,7 +89,8 @@ def gpu_details(summary: Summary) -> Section | None:
     slowed: dict[str, float] = defaultdict(float)
     for gpu in summary.gpus:
         for reason, seconds in gpu.throttled_seconds_by_reason.items():
-            slowed[reason] += seconds * (reason != "power" or gpu.name in throttled)
+            if reason != "power" or gpu.name in throttled:
+                slowed[reason] += seconds
     if causes := [
         f"{reason} for {show(seconds, 'seconds')}" for reason, seconds in slowed.items() if seconds
     ]:
@@ -107,6 +110,10 @@ def gpu_details(summary: Summary) -> Section | None:
 
 def estimated(gpu: GpuUsage) -> bool:
     return gpu.energy_estimated and gpu.energy_joules is not None
+
+
+def _energy_mark(gpu: GpuUsage) -> str:
+    return ABOUT if estimated(gpu) else ""
 
 
 def energy(summary: Summary) -> Section | None:

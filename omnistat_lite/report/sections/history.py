@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.analysis.units import moment, show
+from omnistat_lite.analysis.units import Quantity, moment
 from omnistat_lite.report.tables import Row, Section, Table
 
 MOST_ROWS = 10
@@ -18,8 +18,8 @@ def attempts(summary: Summary) -> Section | None:
             [
                 str(each.attempt),
                 moment(each.start),
-                show(each.seconds, "seconds"),
-                show(len(each.nodes), "count"),
+                Quantity(each.seconds, "seconds"),
+                Quantity(len(each.nodes), "count"),
                 f"exit code {each.exit_code}" if each.exit_code and each.state == "finished" else each.state,
             ]
         )
@@ -44,10 +44,12 @@ def steps(summary: Summary) -> Section | None:
         Row(
             [
                 f"{step.id} {step.name}" + (f" (attempt {step.attempt})" if several else ""),
-                show((step.start - starts.get(step.attempt, summary.job.start)).total_seconds(), "seconds"),
-                show(step.seconds, "seconds"),
-                show(len(step.nodes), "count"),
-                show(step.cpu_seconds, "seconds"),
+                Quantity(
+                    (step.start - starts.get(step.attempt, summary.job.start)).total_seconds(), "seconds"
+                ),
+                Quantity(step.seconds, "seconds"),
+                Quantity(len(step.nodes), "count"),
+                Quantity(step.cpu_seconds, "seconds"),
             ]
         )
         for step in longest

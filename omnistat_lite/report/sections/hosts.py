@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import NodeUsage, ProcessUsage, Summary
 from omnistat_lite.analysis.totals import known_sum
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.report.sections.words import mean, peak, share, some
-from omnistat_lite.report.tables import Column, Section, tabulate
+from omnistat_lite.report.tables import Column, Section, column_of, tabulate
 
 MOST_PROCESSES = 5
 
@@ -15,30 +16,21 @@ MOST_PROCESSES = 5
 def by_node(summary: Summary) -> Section | None:
     if not summary.nodes or summary.job.whole_nodes_only:
         return None
-    columns: list[Column[NodeUsage]] = [
-        Column(("Cores", "mean"), "cores", lambda n: mean(n.cpu_cores)),
-        Column(("Cores", "peak"), "cores", lambda n: peak(n.cpu_cores)),
-        Column(("Cores", "granted"), "count", lambda n: n.cpu_cores_allocated),
-        Column(("Memory", "mean"), "bytes", lambda n: mean(n.memory_bytes)),
-        Column(("Memory", "peak"), "bytes", lambda n: peak(n.memory_bytes)),
-        Column(("Memory", "granted"), "bytes", lambda n: n.memory_allocated_bytes),
-    ]
     totals = summary.totals
     if totals.storage_written_bytes is not None:
-        columns += [
-            Column(("Storage", "read"), "bytes", lambda n: n.storage_read_bytes),
-            Column(("Storage", "written"), "bytes", lambda n: n.storage_written_bytes),
-        ]
+        hidden = "read_bytes", "written_bytes"
         remark = (
             f"With cached files, pipes and sockets, the job read {show(totals.read_bytes, 'bytes')}"
             f" and wrote {show(totals.written_bytes, 'bytes')}."
         )
     else:
-        columns += [
-            Column(("I/O", "read"), "bytes", lambda n: n.read_bytes),
-            Column(("I/O", "written"), "bytes", lambda n: n.written_bytes),
-        ]
+        hidden = "storage_read_bytes", "storage_written_bytes"
         remark = "I/O counts pipes and sockets as well as files."
+    columns = [
+        column_of(figure)
+        for figure in FIGURES.values()
+        if figure.scope == "nodes" and figure.heading and figure.key not in hidden
+    ]
     section = tabulate(
         "The job's use of each node",
         "node",

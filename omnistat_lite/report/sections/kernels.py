@@ -6,7 +6,7 @@ import re
 from functools import partial
 
 from omnistat_lite.analysis.summary import GpuTimeSplit, GpuUsage, KernelUsage, Summary
-from omnistat_lite.analysis.units import counted, gpu_name, show
+from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, gpu_name, show
 from omnistat_lite.journal.kernel_totals import OTHER
 from omnistat_lite.report.sections.words import mean, share, some
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
@@ -29,7 +29,7 @@ def _shared_start(name: str, other: str) -> str:
 
 
 def _short(name: str, others: list[str]) -> str:
-    """Without parameters. Instances of one template begin alike, so those show where they part."""
+    """Shorten a kernel's name. Instances of one template begin alike, so those show where they part."""
     if len(name) <= _NAME_CHARACTERS:
         return name
     name = _without_parameters(name)
@@ -42,7 +42,7 @@ def _short(name: str, others: list[str]) -> str:
         )
         alike = max((_shared_start(template, rival) for rival in rivals), key=len, default="")
         start = len(re.sub(r"\w{1,24}$", "", alike))  # back to where that word begins
-        name = f"{function.rpartition('::')[2]}<{'...' * bool(start)}{template[start:]}"
+        name = f"{function.rpartition('::')[2]}<{'...' if start else ''}{template[start:]}"
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
@@ -50,10 +50,14 @@ def _without_parameters(name: str) -> str:
     name = name.replace("(anonymous namespace)::", "")
     depth = 0
     for place in range(len(name) - 1, 0, -1) if name.endswith(")") else ():
-        depth += (name[place] == ")") - (name[place] == "(")
+        depth += {")": 1, "(": -1}.get(name[place], 0)
         if not depth:
             return name[:place]
     return name
+
+
+def _bound(usage: KernelUsage) -> str:
+    return AT_LEAST if usage.at_least else ""
 
 
 def top_kernels(summary: Summary) -> Section | None:
@@ -67,15 +71,16 @@ def top_kernels(summary: Summary) -> Section | None:
     names = [_short(name, whole) for name in whole]
 
     def row(name: str, kernel: KernelUsage) -> Row:
-        part, more = share(kernel.seconds, seconds), ">=" * kernel.at_least
-        figures = (
-            show(None if part is None else 100 * part, "percent"),
-            show(kernel.seconds, "brief"),
-            show(kernel.count, "count"),
-        )
-        each = show(share(kernel.seconds, kernel.count), "brief")
-        # A bound on a figure that is shown as "<1%" would say nothing.
-        return Row([name, *(more * (f[0] != "<") + f for f in figures), each], part)
+        part, mark = share(kernel.seconds, seconds), _bound(kernel)
+        percent = None if part is None else 100 * part
+        cells = [
+            # A bound on a share that is shown as "<1%" would say nothing.
+            Quantity(percent, "percent", mark if percent and percent >= 1 else ""),
+            Quantity(kernel.seconds, "brief", mark),
+            Quantity(kernel.count, "count", mark),
+            Quantity(share(kernel.seconds, kernel.count), "brief"),
+        ]
+        return Row([name, *cells], part)
 
     headings = [("", "Kernel"), ("", "Share"), ("", "Time"), ("", "Runs"), ("Mean", "run")]
     lines = [f"{counted(count, 'run')} took {show(seconds, 'brief')}, added up over the traced GPUs."]
@@ -117,13 +122,9 @@ def gpu_time(summary: Summary) -> Section | None:
 def copies(summary: Summary) -> Section | None:
     if not summary.copies:
         return None
-
-    def bound(copy: KernelUsage) -> str:
-        return ">=" * copy.at_least
-
     columns: list[Column[KernelUsage]] = [
-        Column(("", "Time"), "brief", lambda copy: copy.seconds, bound),
-        Column(("", "Copies"), "count", lambda copy: copy.count, bound),
+        Column(("", "Time"), "brief", lambda copy: copy.seconds, _bound),
+        Column(("", "Copies"), "count", lambda copy: copy.count, _bound),
         Column(("Mean", "copy"), "brief", lambda copy: share(copy.seconds, copy.count)),
     ]
     return tabulate(
@@ -145,10 +146,10 @@ def achieved(summary: Summary) -> Section | None:
         Row(
             [
                 each.name,
-                show(each.per_second, f"{each.unit}/s"),
-                show(each.total, each.unit),
-                show(each.seconds, "brief"),
-                show(each.gpus, "count"),
+                Quantity(each.per_second, f"{each.unit}/s"),
+                Quantity(each.total, each.unit),
+                Quantity(each.seconds, "brief"),
+                Quantity(each.gpus, "count"),
             ]
         )
         for each in summary.counter_rates

@@ -5,7 +5,7 @@ from __future__ import annotations
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary
-from omnistat_lite.analysis.units import counted, number, show
+from omnistat_lite.analysis.units import Quantity, counted, number
 from omnistat_lite.journal.profile import STATES, Frame
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 
@@ -30,7 +30,7 @@ def split(summary: Summary) -> Section | None:
     rows, whole = [], "What is left" if has_lost(summary, STACKS) else "Whole job"
     for each in splits:
         percents = [each.percent[state] for state in STATES]
-        cells = [*(show(percents[i], "percent") for i in shown), show(each.samples, "count")]
+        cells = [*(Quantity(percents[i], "percent") for i in shown), Quantity(each.samples, "count")]
         parts = {i: (percents[i] or 0) / 100 for i in shown}
         rows.append(Row([whole if each.phase is None else each.phase, *cells], parts=parts))
     table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
