@@ -9,7 +9,8 @@ from omnistat_lite import metrics
 from omnistat_lite.journal.profile import MPI
 from omnistat_lite.life import sockets
 from omnistat_lite.life.heartbeats import FAINT_BYTES, FAINT_CORES, FAINT_PAGES_BYTES, Count, Heartbeats
-from omnistat_lite.process import read_small
+from omnistat_lite.life.waiters import channel_of, is_awaited
+from omnistat_lite.profiling.joins import Join
 from omnistat_lite.profiling.threads import Thread, Threads
 
 _LEAST_CORES = 0.005  # a loop that sleeps and checks takes less
@@ -90,7 +91,7 @@ class Stretch:
             self._ended_threads_cpu()
         )
 
-    def signs(self) -> Iterator[str]:
+    def signs(self, joins: Mapping[int, Join]) -> Iterator[str]:
         """What it showed, as values of the metric's label. A job that plainly lives is spared the rest."""
         states = {thread.state for thread in self._after.threads.values()}
         plain = {
@@ -99,10 +100,11 @@ class Stretch:
             metrics.STOPPED_SIGN: bool(states & {"T", "t"}),
         }
         yield from (sign for sign, seen in plain.items() if seen)
-        if self._moved_bytes() or (not any(plain.values()) and self._used_sockets()):
+        awaited = set() if any(plain.values()) else set(self._awaited_beats(joins))
+        if True in awaited or self._moved_bytes() or (not any(plain.values()) and self._used_sockets()):
             yield metrics.BYTES_SIGN
         # The bytes of a call are counted only when it returns, which may take storage a long time.
-        elif states & {"D", "I"} or self._may_have_moved_unseen():
+        elif None in awaited or states & {"D", "I"} or self._may_have_moved_unseen():
             yield metrics.DOUBTFUL_SIGN
 
     def _growth(self, kind: str, number: int) -> float:
@@ -168,11 +170,29 @@ class Stretch:
         before, after = self._before.ended, self._after.ended
         return any(after[pid][1] > before[pid][1] for pid in after.keys() & before.keys())
 
-    def _used_sockets(self) -> bool:
-        after, sockets_of = self._after, functools.cache(sockets.sockets_of)
-        used = {
-            inode for inode, traffic in after.tcp.items() if traffic != self._before.tcp.get(inode, (0, 0))
+    def _awaited_beats(self, joins: Mapping[int, Join]) -> Iterator[bool | None]:
+        """For each process that moved any bytes, whether a worker waits for that to be done."""
+        ran = {thread.pid for thread in self._ran.values()}
+        moved = {
+            thread.pid
+            for tid, thread in self._ran.items()
+            if any(self._growth(kind, tid) > 0 for kind in (_IN, _OUT, _STORED))
+            and not self._is_relay(tid, thread)
         }
+        for pid in ran:
+            awaited = is_awaited(
+                pid, self._after.processes, lambda tid: self._heartbeats.is_strong((_CPU, tid)), joins
+            )
+            if awaited is not False and (pid in moved or self._used_tcp & sockets.sockets_of(pid)):
+                yield awaited
+
+    @functools.cached_property
+    def _used_tcp(self) -> set[int]:
+        before = self._before.tcp
+        return {inode for inode, traffic in self._after.tcp.items() if traffic != before.get(inode, (0, 0))}
+
+    def _used_sockets(self) -> bool:
+        after, used, sockets_of = self._after, self._used_tcp, functools.cache(sockets.sockets_of)
         progress = {inode for inode in used if self._is_progress(_RECEIVED, _SENT, inode)}
         if progress and any(progress & sockets_of(pid) for pid in after.processes):
             return True
@@ -200,8 +220,5 @@ class Stretch:
 
 def _is_receiving(tid: int, thread: Thread) -> bool:
     """Whether it is back in a call that waits for a message on a socket without a count."""
-    try:
-        channel = read_small(f"/proc/{thread.pid}/task/{tid}/wchan")
-    except OSError:
-        return False
+    channel = channel_of(thread.pid, tid)
     return any(word in channel for word in _RECEIVING)

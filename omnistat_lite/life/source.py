@@ -75,7 +75,7 @@ class Life(Source):
                 return
             cpu_before = time.thread_time()
             stretch = watch.scan(self._pids(), self.spins.take(), opened_as(root, 2) if root else "")
-            signs.update(stretch.signs())
+            signs.update(stretch.signs(self.spins.joins))
             spin_seconds += stretch.spin_seconds
             unknown_seconds += stretch.unknown_seconds
             self.spins.suspects, age = stretch.suspects, watch.last.time - began

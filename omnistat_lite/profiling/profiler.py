@@ -69,7 +69,7 @@ class Profiler:
             set_name("omnistat-stacks", "thread-self")
             self._no_native, self._counting = access.why_no_native(), access.has_counters()
             self._python = PythonTurns(
-                self._context, self._targets, self._store, self._stopping, self._shortage
+                self._context, self._targets, self._store, self._stopping, self._shortage, self._spins.joins
             )
             with contextlib.suppress(OSError):  # or each first event would have the kernel patch its code
                 perf.open_event(perf.DUMMY, 0)

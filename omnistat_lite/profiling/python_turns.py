@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import signal
 import threading
 import time
@@ -14,9 +15,11 @@ from dataclasses import dataclass
 from omnistat_lite.journal.profile import PYTHON, Row, Stack
 from omnistat_lite.process import is_alive, uptime
 from omnistat_lite.profiling import access
+from omnistat_lite.profiling.joins import Join, waits_for_thread
 from omnistat_lite.profiling.python import Burst, Frames, find_py_spy
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.profiling.targets import Target, Targets
+from omnistat_lite.profiling.threads import times_of
 from omnistat_lite.sources.base import Context
 
 _USUAL_FRAMES = 50
@@ -65,9 +68,11 @@ class PythonTurns:
         store: ProfileStore,
         stopping: threading.Event,
         shortage: Callable[[], str | None],
+        joins: dict[int, Join],
     ) -> None:
+        """`joins` is kept up to date for the watch for life."""
         self._context, self._targets, self._store = context, targets, store
-        self._stopping, self._shortage = stopping, shortage
+        self._stopping, self._shortage, self._joins = stopping, shortage, joins
         self._why_not, self._py_spy = access.why_no_python(), find_py_spy() or ""
         self._programs: dict[str, Program] = defaultdict(Program)
 
@@ -91,9 +96,10 @@ class PythonTurns:
             seconds = min(seconds, samples / hertz)
         else:
             hertz, seconds = 0, 4 * most_cpu  # a single look, which may have to share its core
-        began_ms, bursts = self._context.clock.now_ms(), {}
+        began_ms, bursts, slices = self._context.clock.now_ms(), {}, {}
         for target in targets:
             with contextlib.suppress(OSError):
+                slices[target] = times_of(f"/proc/{target.pid}/task/{target.pid}").slices
                 bursts[target] = Burst(self._py_spy, target.pid, hertz, seconds)
         for pause in _waits(list(bursts.values()), seconds, most_cpu):
             yield pause
@@ -111,6 +117,10 @@ class PythonTurns:
             stacks = burst.take()
             cpu_seconds += burst.cpu_seconds + self._learn(target, burst, most_cpu)
             self._keep(target, stacks, began_ms, ended_ms)
+            if stacks:
+                self._joins[target.pid] = Join(slices[target], waits_for_thread(stacks))
+        for pid in [pid for pid in self._joins if not os.path.exists(f"/proc/{pid}")]:
+            del self._joins[pid]
         return cpu_seconds
 
     def _learn(self, target: Target, burst: Burst, most_cpu: float) -> float:

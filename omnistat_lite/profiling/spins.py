@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from omnistat_lite.process import uptime
 from omnistat_lite.profiling import perf, states
+from omnistat_lite.profiling.joins import Join
 from omnistat_lite.profiling.native import SEARCH_HERTZ, places_in
 from omnistat_lite.profiling.rings import Lease
 from omnistat_lite.profiling.symbols import CodeMap, Symbols
@@ -19,10 +20,11 @@ _LEAST_SAMPLES = 10
 
 
 class Spins:
-    """What is known of the threads that may spin. The watch for life asks, and the profiler answers."""
+    """What is known of the threads that may wait. The watch for life asks, and the profiler answers."""
 
     def __init__(self) -> None:
         self.suspects: dict[int, int] = {}  # the pid of each busy thread whose program has MPI or a GPU
+        self.joins: dict[int, Join] = {}  # by pid
         self._verdicts: dict[int, bool] = {}
         self._valid_until = 0.0
         self._worked: set[int] = set()

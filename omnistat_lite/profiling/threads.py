@@ -69,6 +69,7 @@ class Threads(NamedTuple):
     moved_bytes: int | None  # None: the process has made itself private
     childrens_faults: int  # it grows whenever a child is reaped, however brief
     each: dict[int, Thread]
+    parent: int
 
 
 def read_threads(pid: int, before: Threads | None) -> Threads:
@@ -83,7 +84,8 @@ def read_threads(pid: int, before: Threads | None) -> Threads:
     for tid in map(int, os.listdir(f"{process}/task")):
         with contextlib.suppress(OSError, ValueError, IndexError):
             threads[tid] = _read_thread(pid, tid, before.each.get(tid) if before else None)
-    return Threads(cpu_seconds, sum(moved[:2]) if moved else None, int(_stat_fields(process)[8]), threads)
+    fields = _stat_fields(process)
+    return Threads(cpu_seconds, sum(moved[:2]) if moved else None, int(fields[8]), threads, int(fields[1]))
 
 
 def _read_thread(pid: int, tid: int, before: Thread | None) -> Thread:

@@ -185,7 +185,9 @@ def run_life(tool, mode, port):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("mode", ["forked-worker", "slow-download", "brief-children", "stopped"])
+@pytest.mark.parametrize(
+    "mode", ["forked-worker", "slow-download", "brief-children", "stopped", "joined-writer", "awaited-child"]
+)
 def test_a_job_that_lives_faintly_is_neither_ended_nor_called_stalled(tool, mode):
     with trickling_port() as port:
         run = run_life(tool, mode, port)

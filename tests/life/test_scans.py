@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from support.tool import SUPPORT
@@ -14,8 +15,10 @@ from support.waiting import wait_for
 
 from omnistat_lite.life.heartbeats import Count, Heartbeats
 from omnistat_lite.life.sockets import opened_as, tcp_traffic
+from omnistat_lite.life.waiters import is_awaited
 from omnistat_lite.life.watch import Watch
-from omnistat_lite.profiling.threads import cpu_seconds_of
+from omnistat_lite.profiling.joins import Join
+from omnistat_lite.profiling.threads import cpu_seconds_of, read_threads
 
 pytestmark = pytest.mark.heavy
 full = pytest.mark.full
@@ -43,7 +46,7 @@ def resting(folder, mode, works=0.0, **streams):
 
 def signs_in(watch, *pids, output="", seconds=0.6):
     time.sleep(seconds)
-    return set(watch.scan(pids, {}, output).signs()) - {"doubtful"}  # other tests make connections
+    return set(watch.scan(pids, {}, output).signs({})) - {"doubtful"}  # other tests make connections
 
 
 @pytest.mark.parametrize(
@@ -87,6 +90,26 @@ def test_a_hung_program_shows_no_life_for_all_its_heartbeat(tmp_path, mode):
 def test_slow_progress_is_not_taken_for_a_heartbeat(tmp_path, mode):
     with resting(tmp_path, mode, works=0.9) as (program, watch):
         assert all("bytes" in signs_in(watch, program.pid) for _ in range(2))
+
+
+@pytest.mark.parametrize(
+    ("waits", "age", "sign"), [(True, 0, "bytes"), (False, 1, "doubtful"), (None, 0, "doubtful")]
+)
+def test_a_writer_is_no_heartbeat_if_the_worker_may_be_waiting_for_it(tmp_path, waits, age, sign):
+    with resting(tmp_path, "joined-writer", works=0.3) as (program, watch):
+        slices = watch.last.threads[program.pid].slices - age
+        time.sleep(0.6)
+        joins = {} if waits is None else {program.pid: Join(slices, waits)}
+        assert sign in set(watch.scan([program.pid], {}).signs(joins))
+
+
+def test_a_child_that_the_worker_waits_for_is_no_heartbeat(tmp_path):
+    with resting(tmp_path, "awaited-child") as (program, _):
+        (child,) = map(int, Path(f"/proc/{program.pid}/task/{program.pid}/children").read_text().split())
+        processes = {pid: read_threads(pid, None) for pid in (program.pid, child)}
+        assert is_awaited(child, processes, lambda tid: tid == program.pid, {}) is True
+        assert is_awaited(child, processes, lambda tid: False, {}) is False  # only a shell waits for it
+        assert is_awaited(child, processes, lambda tid: True, {}) is False  # it worked too, and may hang
 
 
 def test_our_own_warning_is_no_life_on_its_way_through_tee(tmp_path):

@@ -14,6 +14,8 @@ import sys
 import threading
 import time
 
+SLOW_WRITER = "until [ -e over ]; do echo result; read -t 0.1; [ $? != 1 ] || exit; done"
+
 
 def until(name, pause=0.05):
     while not os.path.exists(name):
@@ -109,6 +111,10 @@ def main(mode):
         )
     elif mode in ("heartbeat-by-tcp", "tcp-beside-its-worker"):
         apart(lambda: (line.send(b"alive?"), line.recv(100)), False)
+    elif mode == "joined-writer":
+        apart(lambda: os.write(log, b"result\n"), False)
+    elif mode == "awaited-child":
+        child = subprocess.Popen(["bash", "-c", SLOW_WRITER], stdin=subprocess.PIPE, stdout=log)
     elif mode == "download-all-along":
         apart(lambda: line.recv(100), False)
     work()
@@ -127,8 +133,9 @@ def main(mode):
         "forked-worker": forked_worker,
         "stopped": stopped,
         "poll-loop": poll_loop,
+        "awaited-child": lambda: child.wait(),
     }
-    if mode in ("download-all-along", "faster-than-heartbeat"):
+    if mode in ("download-all-along", "faster-than-heartbeat", "joined-writer"):
         threading.enumerate()[1].join()
     else:
         rests.get(mode, hang)()
