@@ -10,6 +10,7 @@ from omnistat_lite.journal.profile import MPI
 from omnistat_lite.life import sockets
 from omnistat_lite.life.heartbeats import FAINT_BYTES, FAINT_CORES, FAINT_PAGES_BYTES, Count, Heartbeats
 from omnistat_lite.life.waiters import channel_of, is_awaited
+from omnistat_lite.process import read_small
 from omnistat_lite.profiling.joins import Join
 from omnistat_lite.profiling.threads import Thread, Threads
 
@@ -194,7 +195,8 @@ class Stretch:
     def _used_sockets(self) -> bool:
         after, used, sockets_of = self._after, self._used_tcp, functools.cache(sockets.sockets_of)
         progress = {inode for inode in used if self._is_progress(_RECEIVED, _SENT, inode)}
-        if progress and any(progress & sockets_of(pid) for pid in after.processes):
+        # What srun receives is no download but its tasks' output, which was judged where they wrote it.
+        if progress and any(progress & sockets_of(pid) and not _is_srun(pid) for pid in after.processes):
             return True
         listeners = functools.cache(sockets.unix_listeners)
         for pid in self._awake_pids:
@@ -216,6 +218,13 @@ class Stretch:
         if self._awake and (traffic is None or traffic != self._before.brief_traffic):
             return True
         return any(self._after.processes[each.pid].moved_bytes is None for each in self._ran.values())
+
+
+def _is_srun(pid: int) -> bool:
+    try:
+        return read_small(f"/proc/{pid}/comm").strip() == b"srun"
+    except OSError:
+        return False
 
 
 def _is_receiving(tid: int, thread: Thread) -> bool:

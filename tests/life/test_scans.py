@@ -25,10 +25,10 @@ full = pytest.mark.full
 
 
 @contextlib.contextmanager
-def resting(folder, mode, works=0.0, **streams):
+def resting(folder, mode, works=0.0, python=sys.executable, **streams):
     """A program that has been watched while it worked for so much CPU time, and has then ceased to."""
     with trickling_port() as port:
-        command = [sys.executable, "-S", SUPPORT / "lives.py", mode, str(port)]
+        command = [python, "-S", SUPPORT / "lives.py", mode, str(port)]
         with subprocess.Popen(command, cwd=folder, **streams) as program:
             try:
                 watch = Watch([program.pid])
@@ -110,6 +110,12 @@ def test_a_child_that_the_worker_waits_for_is_no_heartbeat(tmp_path):
         assert is_awaited(child, processes, lambda tid: tid == program.pid, {}) is True
         assert is_awaited(child, processes, lambda tid: False, {}) is False  # only a shell waits for it
         assert is_awaited(child, processes, lambda tid: True, {}) is False  # it worked too, and may hang
+
+
+def test_the_output_that_srun_receives_is_no_download(tmp_path):
+    (tmp_path / "srun").symlink_to(os.path.realpath(sys.executable))
+    with resting(tmp_path, "download-all-along", works=0.6, python=tmp_path / "srun") as (program, watch):
+        assert signs_in(watch, program.pid) == set()
 
 
 def test_our_own_warning_is_no_life_on_its_way_through_tee(tmp_path):
