@@ -14,13 +14,8 @@ from omnistat_lite.analysis.promql import evaluate
 from omnistat_lite.config.load import load_settings
 from omnistat_lite.config.mistakes import Tolerance
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.findings import review
-from omnistat_lite.job.facts import Job
-from omnistat_lite.reading.opening import opened_job
+from omnistat_lite.reading.opening import OpenedJob, Source, opened_job
 from omnistat_lite.report.query_result import label_names, series_of
-from omnistat_lite.store.fallback import journals_of, profiles_of, refresh
-from omnistat_lite.store.fill import fill
-from omnistat_lite.store.server_reader import ServerReader
 
 
 def open_job(
@@ -34,17 +29,15 @@ class OpenJob:
     """A job that is open for queries. It has a VictoriaMetrics of its own until it is closed or dropped."""
 
     def __init__(self, data: str | None, job_id: str | None, attempt: int | None) -> None:
-        self._settings = settings = load_settings(
-            None, os.environ, data=data, tolerance=Tolerance.IF_DATA_FOLDER_KNOWN
-        )
+        settings = load_settings(None, os.environ, data=data, tolerance=Tolerance.IF_DATA_FOLDER_KNOWN)
         self._summary: dict[str, Any] | None = None
         stack = contextlib.ExitStack()
         self._close = weakref.finalize(self, stack.close)
         # A server ends with the thread that started it, and the caller's may be a brief one.
         starter = ThreadPoolExecutor(1)
         stack.callback(starter.shutdown, wait=False)
-        opening = opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True)
-        self._client, self._recordings = starter.submit(stack.enter_context, opening).result()
+        opening = opened_job(settings, job_id, attempt, data_given=bool(data), sources=Source.PRIVATE)
+        self._job = starter.submit(stack.enter_context, opening).result()
 
     def __enter__(self) -> OpenJob:
         return self
@@ -59,28 +52,25 @@ class OpenJob:
     def summary(self) -> dict[str, Any]:
         """The object that `report --json` prints."""
         if self._summary is None or self._summary["job"]["state"] == "running":
-            reader, profiles = ServerReader(self._client), profiles_of(self._recordings)
-            self._summary = review(reader, self._jobs(), self._settings, profiles=profiles)[0].to_json()
+            self._summary = self._current().review()[0].to_json()
         return self._summary
 
     def query(self, promql: str) -> pd.DataFrame:
-        """At the job's last sample. `$span` stands for its duration."""
-        return _frame(evaluate(self._client, self._jobs(), promql, over_span=False))
+        """The result of a query at the job's last sample. `$span` stands for the job's duration."""
+        job = self._current()
+        return _frame(evaluate(job.client, job.jobs, promql, over_span=False))
 
     def query_range(self, promql: str) -> pd.DataFrame:
-        """Over the whole job."""
-        return _frame(evaluate(self._client, self._jobs(), promql, over_span=True))
+        """The result of a query over the whole job."""
+        job = self._current()
+        return _frame(evaluate(job.client, job.jobs, promql, over_span=True))
 
-    def _jobs(self) -> list[Job]:
-        """Up to date, if the job is still running."""
+    def _current(self) -> OpenedJob:
+        """The job, brought up to date if it is still running."""
         if not self._close.alive:
             raise OmnistatError("this job has been closed. Call open_job again.")
-        newest = self._recordings[-1]
-        if newest.job.end_ms is None:
-            refresh(newest)
-            fill(self._client, journals_of(newest))
-        newest.job.adopt(self._settings)
-        return [each.job for each in self._recordings]
+        self._job.catch_up()
+        return self._job
 
 
 def _frame(data: dict[str, Any]) -> pd.DataFrame:

@@ -14,9 +14,8 @@ from omnistat_lite.cli import completion, options
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import tell
 from omnistat_lite.job.folder import NoSuchJob, is_job_folder
-from omnistat_lite.reading.opening import opened_samples
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.report.progress import progress_bar
-from omnistat_lite.store.fallback import profiles_of
 from omnistat_lite.store.omnistat.database import holds_database
 
 if TYPE_CHECKING:
@@ -65,14 +64,7 @@ def _holds_a_job(folder: Path) -> bool:
 
 
 def _read(run: str, is_folder: bool, settings: Settings) -> tuple[Summary, Timeline]:
-    from omnistat_lite.findings import review
-
     if is_folder:
         settings = replace(settings, victoria_datadir=os.path.abspath(run))
-    with (
-        opened_samples(settings, None if is_folder else run) as (reader, found),
-        progress_bar("Summing up") as progress,
-    ):
-        return review(
-            reader, [each.job for each in found], settings, profiles=profiles_of(found), progress=progress
-        )
+    with opened_job(settings, None if is_folder else run) as job, progress_bar("Summing up") as progress:
+        return job.review(progress=progress)

@@ -43,7 +43,8 @@ def push(data: str | None, job_id: str | None, config: str | None) -> None:
         name = each.folder.path.name
         if state_of(each) == "running":
             tell(f"{name} is still running. Push it when it has ended")
-            failures += bool(job_id)
+            if job_id:
+                failures += 1
             continue
         try:
             with progress_bar(f"Sending {name}") as progress:

@@ -12,10 +12,8 @@ import click
 from omnistat_lite.analysis.promql import evaluate
 from omnistat_lite.cli import options
 from omnistat_lite.errors import UsageError, tell
-from omnistat_lite.job.facts import Job
 from omnistat_lite.metrics import CATALOGUE, GPU
-from omnistat_lite.reading.opening import opened_job
-from omnistat_lite.store.client import Client
+from omnistat_lite.reading.opening import OpenedJob, Source, opened_job
 
 _STRING = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
 
@@ -63,9 +61,9 @@ def query(
     if "[]" in _STRING.sub("", promql):
         raise UsageError("a window [] is empty. Put the query in single quotes, or the shell removes $span")
     settings = options.settings(config, data)
-    with opened_job(settings, job_id, attempt, data_given=bool(data)) as (client, recordings):
-        result = evaluate(client, [each.job for each in recordings], promql, over_span or bool(plot))
-        vendor = _vendor_of(client, [each.job for each in recordings]) if result["result"] == [] else None
+    with opened_job(settings, job_id, attempt, sources=Source.SERVER, data_given=bool(data)) as job:
+        result = evaluate(job.client, job.jobs, promql, over_span or bool(plot))
+        vendor = _vendor_of(job) if result["result"] == [] else None
     try:
         if as_json or style == "json":
             print(json.dumps(result))
@@ -84,18 +82,18 @@ def query(
             tell(f"the plot is {plot}")
 
 
-def _vendor_of(client: Client, jobs: list[Job]) -> str | None:
-    """Of the job's GPUs, if they have just one."""
+def _vendor_of(job: OpenedJob) -> str | None:
+    """The vendor of the job's GPUs, if they have just one."""
     found = [
         v
         for v, names in GPU.items()
-        if evaluate(client, jobs, f"last_over_time({names.info.name}[$span])", False)["result"]
+        if evaluate(job.client, job.jobs, f"last_over_time({names.info.name}[$span])", False)["result"]
     ]
     return found[0] if len(found) == 1 else None
 
 
 def _suggest_names(promql: str, vendor: str | None) -> None:
-    """PromQL answers a misspelt metric with nothing, and so it does another vendor's."""
+    """Suggest names for a misspelt metric or another vendor's, which PromQL answers with nothing."""
     import difflib
 
     own, other, whose = ("nvml_", "rocm_", "NVIDIA") if vendor == "nvidia" else ("rocm_", "nvml_", "AMD")

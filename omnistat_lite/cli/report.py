@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from omnistat_lite import rms
+from omnistat_lite.analysis.headline import save_headline
 from omnistat_lite.cli import options
 from omnistat_lite.errors import tell
-from omnistat_lite.reading.opening import opened_samples
+from omnistat_lite.reading.opening import opened_job
 from omnistat_lite.report.progress import progress_bar
-from omnistat_lite.store.fallback import profiles_of
 
 if TYPE_CHECKING:
     from omnistat_lite.analysis.summary import Summary
@@ -62,23 +61,12 @@ def report(
         raise click.UsageError("give --step or --phase, not both")
     settings = options.settings(config, data)
     with (
-        opened_samples(settings, job_id, attempt, data_given=bool(data)) as (reader, recordings),
+        opened_job(settings, job_id, attempt, data_given=bool(data)) as job,
         progress_bar("Summing up") as progress,
     ):
-        from omnistat_lite.analysis.headline import save_headline
-        from omnistat_lite.findings import review
-
-        summary, timeline = review(
-            reader,
-            [each.job for each in recordings],
-            settings,
-            profiles=profiles_of(recordings),
-            step_spellings=rms.spellings(step) if step else None,
-            phase=phase,
-            progress=progress,
-        )
+        summary, timeline = job.review(step, phase, progress)
     if not attempt and not step and phase is None:
-        save_headline(recordings, summary)
+        save_headline(job.recordings, summary)
     try:
         _print(summary, as_json, accounting)
     finally:  # the files are wanted even if nobody reads the text

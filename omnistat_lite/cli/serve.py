@@ -12,10 +12,8 @@ import click
 
 from omnistat_lite.cli import options
 from omnistat_lite.errors import OmnistatError, tell
-from omnistat_lite.reading.opening import opened_job
+from omnistat_lite.reading.opening import Source, opened_job
 from omnistat_lite.signals import signal_pipe
-from omnistat_lite.store.fallback import journals_of, refresh
-from omnistat_lite.store.fill import fill
 
 _REFRESH_SECONDS = 5.0
 
@@ -49,10 +47,8 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
         raise OmnistatError(f"{error}. Choose another --port, or leave it out.") from None
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     settings = options.settings(config, data)
-    opening = opened_job(settings, job_id, attempt, data_given=bool(data), own_server=True)
-    with opening as (client, recordings):
-        recording = recordings[-1]
-        job = recording.job
+    with opened_job(settings, job_id, attempt, sources=Source.PRIVATE, data_given=bool(data)) as opened:
+        client, job = opened.client, opened.jobs[-1]
 
         def ask(path: str, arguments: list[tuple[str, str]]) -> tuple[int, str, Iterable[bytes]]:
             # Left to itself the server looks at the last few minutes, long after the job.
@@ -76,7 +72,7 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
             )
 
         first_ms, last_ms = client.sample_range(job) or (job.start_ms, job.start_ms)
-        first_ms = min(first_ms, recordings[0].job.launched_ms)
+        first_ms = min(first_ms, opened.jobs[0].launched_ms)
         app = proxy.make_proxy(ask)
         access.admit_only_owner(app, listener.getsockname()[1])
         server.serve_in_background(app, listener, threads=4)
@@ -87,7 +83,7 @@ def serve(port: int, data: str | None, job_id: str | None, attempt: int | None, 
         )
         tell(f"serving job {job.id}, sampled from {' to '.join(when)}. Ctrl-C ends this")
         while not select.select([stopped], [], [], None if job.end_ms else _REFRESH_SECONDS)[0]:
-            refresh(recording)
-            job = recording.job
-            if fill(client, journals_of(recording)):
+            grown = opened.catch_up()
+            job = opened.jobs[-1]
+            if grown:
                 _, last_ms = client.sample_range(job) or (first_ms, last_ms)

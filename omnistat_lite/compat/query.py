@@ -10,15 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from omnistat_lite import __version__, rms
+from omnistat_lite.analysis.headline import save_headline
 from omnistat_lite.cli.report import draw
 from omnistat_lite.compat import options
 from omnistat_lite.compat.parser import new_parser
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, tell, warn
-from omnistat_lite.job.folder import NoSuchJob, Recording
-from omnistat_lite.reading.opening import opened_job
-from omnistat_lite.store.client import Client
-from omnistat_lite.store.fallback import profiles_of
+from omnistat_lite.job.folder import NoSuchJob
+from omnistat_lite.reading.opening import OpenedJob, Source, opened_job
 from omnistat_lite.supervisor.session import find_session
 
 DEFAULT_INTERVAL = 30.0
@@ -53,23 +52,13 @@ def main(words: list[str]) -> None:
         warn("--step has no effect beside --marker")
         step = None
 
-    from omnistat_lite.analysis.headline import save_headline
-    from omnistat_lite.findings import review
     from omnistat_lite.report.text import print_summary
-    from omnistat_lite.store.server_reader import ServerReader
 
     with contextlib.ExitStack() as stack:
-        settings, client, recordings = _open(stack, given.job, given.configfile)
-        summary, timeline = review(
-            ServerReader(client),
-            [each.job for each in recordings],
-            settings,
-            profiles=profiles_of(recordings),
-            step_spellings=rms.spellings(step) if step else None,
-            phase=marker,
-        )
+        job = _open(stack, given.job, given.configfile)
+        summary, timeline = job.review(step, marker)
         if not step and not marker:
-            save_headline(recordings, summary)
+            save_headline(job.recordings, summary)
         file = stack.enter_context(open(given.output, "a", errors="replace")) if given.output else sys.stdout
         try:
             print_summary(summary, file)
@@ -79,17 +68,15 @@ def main(words: list[str]) -> None:
                 from omnistat_lite.compat.export import export
 
                 seconds = given.interval or DEFAULT_INTERVAL
-                written = export(client, recordings[-1].job, summary, marker, seconds, Path(given.export))
+                written = export(job.client, job.jobs[-1], summary, marker, seconds, Path(given.export))
                 tell(f"exported to {given.export}: {', '.join(written) or 'nothing, for want of samples'}")
             elif given.interval and given.interval != summary.job.interval_seconds:
                 warn("--interval has no effect without --export: the report uses every sample")
             draw(summary, timeline, Path(given.pdf) if given.pdf else None)
 
 
-def _open(
-    stack: contextlib.ExitStack, job_id: str, config: str | None
-) -> tuple[Settings, Client, list[Recording]]:
-    """From the first folder that holds the job. The script may have changed its own since `--start`."""
+def _open(stack: contextlib.ExitStack, job_id: str, config: str | None) -> OpenedJob:
+    """Open the job in the first folder that holds it. The script may have moved since `--start`."""
     running = find_session(rms.detect(os.environ), "", job_id)
     # Where a site's data folder is named after the job, it is this job's that is meant.
     environ = {**os.environ, "SLURM_JOB_ID": job_id, "FLUX_ENCLOSING_ID": job_id}
@@ -103,8 +90,8 @@ def _open(
         [*first, settings.victoria_datadir, os.path.abspath(Settings.victoria_datadir)]
     ):
         try:
-            opened = stack.enter_context(opened_job(replace(settings, victoria_datadir=data), job_id))
-            return settings, *opened
+            there = replace(settings, victoria_datadir=data)
+            return stack.enter_context(opened_job(there, job_id, sources=Source.SERVER))
         except NoSuchJob as error:
             errors[data] = error
     raise next((errors[data] for data in errors if os.path.exists(data)), errors[settings.victoria_datadir])

@@ -1,1 +1,1 @@
-"""Chooses the job that a reader means, and opens it on a VictoriaMetrics."""
+"""Chooses the job that a reader means, and opens it for reading."""

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
 
 from omnistat_lite import rms
 from omnistat_lite.analysis.listing import state_of
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.job.facts import END_OF_TIME_MS, Job
+from omnistat_lite.job.facts import END_OF_TIME_MS
 from omnistat_lite.job.folder import NO_FOLDER, Recording
-from omnistat_lite.reading.choice import choose_attempts
 from omnistat_lite.rms.base import user_name
 from omnistat_lite.store.external import ExternalClient
 from omnistat_lite.store.fill import Progress
@@ -55,23 +53,19 @@ def with_stored(settings: Settings, at_hand: list[Recording], job_id: str | None
     return sorted([*at_hand, *stored], key=lambda each: each.job.start_ms)
 
 
-def open_on_server(
-    server: ExternalClient,
-    every: list[Recording],
-    attempt: int | None,
-    progress: Progress | None = None,
-    meant: Job | None = None,
-) -> tuple[ExternalClient, list[Recording]]:
-    """The server first gets what it lacks of them, unless their collectors are still sending."""
-    chosen = choose_attempts(every, attempt, meant)
+def view_of(
+    server: ExternalClient, chosen: list[Recording], every: list[Recording], progress: Progress | None
+) -> ExternalClient:
+    """A view of the chosen recordings, among all that have their id.
+
+    The server first gets what it lacks of them, unless their collectors are still sending.
+    """
     for each in chosen:
         if each.folder != NO_FOLDER and state_of(each) != "running":
             upload(server, each, progress)
     first, last = chosen[0].job, chosen[-1].job
-    return server.about(last, (first.launched_ms, _end(last, [each.job for each in every]))), chosen
-
-
-def _end(job: Job, same_id: Sequence[Job]) -> int:
-    after = job.end_ms or END_OF_TIME_MS
-    later = [each.launched_ms - 1 for each in same_id if each.launched_ms > (job.end_ms or job.launched_ms)]
-    return min([after + _LAST_SAMPLE_MS, *later])
+    later = [
+        each.job.launched_ms - 1 for each in every if each.job.launched_ms > (last.end_ms or last.launched_ms)
+    ]
+    end_ms = min([(last.end_ms or END_OF_TIME_MS) + _LAST_SAMPLE_MS, *later])
+    return server.about(last, (first.launched_ms, end_ms))

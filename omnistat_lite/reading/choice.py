@@ -15,11 +15,11 @@ from omnistat_lite.job.identity import distinct_jobs
 from omnistat_lite.store.binary import find_binary
 from omnistat_lite.store.fallback import in_fallbacks, joined, warn_of_unseen
 from omnistat_lite.store.omnistat.database import holds_database, last_written_ms, open_database
-from omnistat_lite.store.omnistat.jobs import old_recordings
+from omnistat_lite.store.omnistat.jobs import omnistat_recordings
 from omnistat_lite.supervisor.session import find_session
 
 
-class OldData(contextlib.ExitStack):
+class OmnistatData(contextlib.ExitStack):
     """Omnistat's database in the data folder, if there is one. It is opened when first needed."""
 
     def __init__(self, settings: Settings) -> None:
@@ -31,16 +31,15 @@ class OldData(contextlib.ExitStack):
         """Oldest first. They can be read until this is closed."""
         if self._found is None:
             source = self.enter_context(open_database(binary_at_hand(self._settings), self._data))
-            self._found = list(old_recordings(source, self._data))
+            self._found = list(omnistat_recordings(source, self._data))
         return self._found
 
     def named(self, spellings: set[str]) -> list[Recording]:
-        """Omnistat keeps a Flux id as Flux spelled it."""
+        """The recordings with one of these ids. Omnistat keeps an id as the scheduler spelled it."""
         return [
             each
             for each in self.recordings()
-            if each.job.id in spellings
-            or (each.job.scheduler == "flux" and rms.spellings(each.job.id) & spellings)
+            if spellings & {each.job.id, rms.recorded_as(each.job.scheduler).canonical_id(each.job.id)}
         ]
 
     def newest(self, after_ms: int = 0) -> list[Recording]:
@@ -51,21 +50,26 @@ class OldData(contextlib.ExitStack):
         return self.named({each.job.id for each in last if each.job.start_ms > after_ms})
 
 
+OldData = OmnistatData
+
+
 def choose_job(
-    settings: Settings, job_id: str | None, data_given: bool, old: OldData | None = None
+    settings: Settings, job_id: str | None, data_given: bool, omnistat: OmnistatData | None = None
 ) -> list[Recording]:
     """The job's recordings, oldest first, each joined to whatever it left in other folders."""
-    recordings = _chosen(settings, job_id, data_given, old)
+    recordings = _chosen(settings, job_id, data_given, omnistat)
     if not recordings[0].job.whole_nodes_only:
         recordings = joined(recordings)
     warn_of_unseen(recordings)
     return recordings
 
 
-def _chosen(settings: Settings, job_id: str | None, data_given: bool, old: OldData | None) -> list[Recording]:
+def _chosen(
+    settings: Settings, job_id: str | None, data_given: bool, omnistat: OmnistatData | None
+) -> list[Recording]:
     data = Path(settings.victoria_datadir)
     if job_id:
-        return _named(data, rms.spellings(job_id), old)
+        return _named(data, rms.spellings(job_id), omnistat)
     scheduler = rms.detect(os.environ)
     surrounding = scheduler.job_id()
     found = find_session(scheduler, settings.victoria_datadir, under_run=True)
@@ -73,8 +77,8 @@ def _chosen(settings: Settings, job_id: str | None, data_given: bool, old: OldDa
         return find_recordings(Path(found[1].folder).parent, {found[1].job})
     if surrounding:
         with contextlib.suppress(OmnistatError):
-            return _named(data, {surrounding}, old)
-    newest = _newest(data, old)
+            return _named(data, {surrounding}, omnistat)
+    newest = _newest(data, omnistat)
     if surrounding and newest[0].folder.path != data:
         tell(
             f"{data} does not hold the surrounding job, {surrounding}. Reading its newest, {newest[0].job.id}"
@@ -82,15 +86,15 @@ def _chosen(settings: Settings, job_id: str | None, data_given: bool, old: OldDa
     return newest
 
 
-def _named(data: Path, spellings: set[str], old: OldData | None) -> list[Recording]:
+def _named(data: Path, spellings: set[str], omnistat: OmnistatData | None) -> list[Recording]:
     try:
         return _with_fallbacks(data, spellings)
     except NoSuchJob:
-        if not old:
+        if not omnistat:
             raise
-    if found := old.named(spellings):
+    if found := omnistat.named(spellings):
         return found
-    raise not_found(data, " or ".join(sorted(spellings)), old.recordings())
+    raise not_found(data, " or ".join(sorted(spellings)), omnistat.recordings())
 
 
 def recordings_in(data: Path, spellings: set[str] | None) -> list[Recording]:
@@ -122,15 +126,15 @@ def _not_taken(data: Path, spellings: set[str] | None, own: list[Recording]) -> 
     return [each for each in found if not spellings or spellings & {each.job.id, *each.job.aliases}]
 
 
-def _newest(data: Path, old: OldData | None) -> list[Recording]:
+def _newest(data: Path, omnistat: OmnistatData | None) -> list[Recording]:
     try:
         own = _with_fallbacks(data, None)
     except NoSuchJob:
-        if old and (found := old.newest()):
+        if omnistat and (found := omnistat.newest()):
             return found
         raise
     try:
-        return (old.newest(own[-1].job.start_ms) if old else None) or own
+        return (omnistat.newest(own[-1].job.start_ms) if omnistat else None) or own
     except OmnistatError as error:
         warn(f"a job that may be newer is passed over: {error}")
         return own

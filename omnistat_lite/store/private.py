@@ -32,9 +32,9 @@ def private_server(
     server = None
     may_replace = len(recordings) == 1 and newest.job.end_ms is not None
     try:
-        if old := [each for each in recordings if isinstance(each, OmnistatRecording)]:
+        if by_omnistat := [each for each in recordings if isinstance(each, OmnistatRecording)]:
             server, missing = start_reading(binary, storage), 0
-            copy_job(server.client, old, progress)
+            copy_job(server.client, by_omnistat, progress)
         elif archive.unpack(newest.folder.index, storage):
             try:
                 server = start_reading(binary, storage)

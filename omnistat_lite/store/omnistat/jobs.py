@@ -59,7 +59,7 @@ def node_name(instance: str) -> str:
     return re.sub(r":\d+$", "", instance)
 
 
-def old_recordings(source: Client, database: Path) -> list[OmnistatRecording]:
+def omnistat_recordings(source: Client, database: Path) -> list[OmnistatRecording]:
     """Oldest first."""
     runs = sorted(_runs(source), key=lambda run: run.start_ms)
     by_node: dict[str, list[_Run]] = defaultdict(list)
