@@ -7,6 +7,7 @@ import glob
 import json
 import os
 import pwd
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,7 @@ def profiles_of(recordings: Iterable[Recording]) -> ProfileReader:
 
 
 def joined(recordings: Sequence[Recording]) -> list[Recording]:
-    """Each with all its parts. A fallback folder that was copied in beside its job is no job of its own."""
+    """The recordings, each once and with all its parts. A fallback folder beside its job is such a part."""
     copies = [each for each in recordings if each.job.continues]
     parts: list[JobFolder] = []
     whole = []
@@ -50,7 +51,22 @@ def joined(recordings: Sequence[Recording]) -> list[Recording]:
             _join(recording, copies)
             parts += recording.other_parts or ()
             whole.append(recording)
-    return sorted(whole, key=lambda each: each.job.start_ms)
+    return sorted(_without_duplicates(whole), key=lambda each: each.job.start_ms)
+
+
+def _without_duplicates(recordings: Iterable[Recording]) -> list[Recording]:
+    """One folder for each recording. A copy may have been taken while the job ran, so the fullest counts."""
+    alike = defaultdict(list)
+    for each in recordings:
+        alike[each.job.id, each.job.user, each.job.cluster, each.job.launched_ms].append(each)
+    return [max(same, key=_fullness) if len(same) > 1 else same[0] for same in alike.values()]
+
+
+def _fullness(recording: Recording) -> tuple[int, bool, int]:
+    """The key by which copies rank. Between equals the shorter name wins, since a copy's is usually longer."""
+    folder = recording.folder
+    size = sum(segment.stat().st_size for segment in list_segments(folder.journal))
+    return size, recording.job.end_ms is not None, -len(folder.path.name)
 
 
 def with_all_parts(data: Path, recordings: Sequence[Recording]) -> list[Recording]:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from dataclasses import replace
 
 import pytest
 from support.summaries import GIB, made_up_summary
@@ -13,6 +14,7 @@ from omnistat_lite.analysis.headline import load_headline, save_headline
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder, Recording, find_recordings
+from omnistat_lite.reading.choice import choose_job
 
 DAY_MS = 1_741_000_000_000
 
@@ -173,3 +175,17 @@ def test_no_value_is_advised_that_was_never_seen(tool):
     assert "--time" not in advice
     recording(tool.data, "30", aliases=["17_2"])
     assert listed(tool, "--wait", "0")[0]["advice"].startswith("No advice yet")
+
+
+@pytest.mark.parametrize("name", ["17-copy", "17.2", "0 backup"])
+@pytest.mark.parametrize("taken_while_running", [False, True])
+def test_a_copy_of_a_folder_is_no_other_attempt(tool, name, taken_while_running):
+    made = saved(tool.data, "17", 600)
+    copy = JobFolder(shutil.copytree(made.folder.path, tool.data / name))
+    if taken_while_running:
+        copy.save(replace(made.job, end_ms=None, state="running"), Settings())
+    assert [(each["id"], each["seconds"]) for each in listed(tool, "--wait", "0")] == [("17", 600)]
+    settings = Settings(victoria_datadir=str(tool.data))
+    assert [each.folder for each in choose_job(settings, "17", True)] == [made.folder]
+    requeued = recording(tool.data, "17", start_ms=2 * DAY_MS)
+    assert [each.folder for each in choose_job(settings, "17", True)] == [made.folder, requeued.folder]
