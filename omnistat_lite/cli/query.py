@@ -26,7 +26,6 @@ _STRING = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
     type=click.Choice(["table", "csv", "json"]),
     help="How to print the result. [default: table]",
 )
-@options.as_json
 @click.option("--range", "over_span", is_flag=True, help="Over the whole job, not only at its last sample.")
 @click.option(
     "--plot",
@@ -41,7 +40,6 @@ _STRING = re.compile(r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
 def query(
     promql: str,
     style: str | None,
-    as_json: bool,
     over_span: bool,
     plot: Path | None,
     data: str | None,
@@ -56,8 +54,6 @@ def query(
       omnistat-lite query 'max_over_time(omnistat_job_memory_bytes[$span])'
       omnistat-lite query omnistat_job_memory_bytes --plot memory.png
     """
-    if as_json and style not in (None, "json"):
-        raise click.UsageError(f"give --json or --format {style}, not both")
     if "[]" in _STRING.sub("", promql):
         raise UsageError("a window [] is empty. Put the query in single quotes, or the shell removes $span")
     settings = options.settings(config, data)
@@ -65,7 +61,7 @@ def query(
         result = evaluate(job.client, job.jobs, promql, over_span or bool(plot))
         vendor = _vendor_of(job) if result["result"] == [] else None
     try:
-        if as_json or style == "json":
+        if style == "json":
             print(json.dumps(result))
         elif style or not plot:
             from omnistat_lite.report.query_result import print_csv, print_table

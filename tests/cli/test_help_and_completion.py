@@ -89,7 +89,6 @@ def test_a_flag_takes_the_same_kind_of_value_in_every_command():
         ("report 4711", 2, "omnistat-lite report --job 1234"),
         ("run", 2, "omnistat-lite run -- srun"),
         ("query rate(x[])", 2, "single quotes"),
-        ("query x --json --format csv", 2, "not both"),
         ("compare 9 4711", 1, "holds no job 9. Give one of its newest: 4711"),
     ],
 )
@@ -101,7 +100,7 @@ def test_a_slip_is_answered_with_the_fix(tool, line, status, said):
 
 def test_a_misspelt_metric_is_told_its_neighbours(tool):
     copy_sample(tool)
-    done = tool("query", 'omnistat_job_memory{user="omnistat_job[]"}', "--json")
+    done = tool("query", 'omnistat_job_memory{user="omnistat_job[]"}', "--format", "json")
     assert json.loads(done.stdout) == {"resultType": "vector", "result": []}
     (line,) = done.stderr.splitlines()
     assert "names like omnistat_job_memory: omnistat_job_memory_bytes" in line
