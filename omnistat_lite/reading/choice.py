@@ -25,10 +25,12 @@ class OmnistatData(contextlib.ExitStack):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings, self._data = settings, Path(settings.victoria_datadir)
-        self._found: list[Recording] | None = None if holds_database(self._data) else []
+        self._found: list[Recording] | None = None
 
     def recordings(self) -> list[Recording]:
         """Oldest first. They can be read until this is closed."""
+        if not holds_database(self._data):
+            return []
         if self._found is None:
             source = self.enter_context(open_database(binary_at_hand(self._settings), self._data))
             self._found = list(omnistat_recordings(source, self._data))
