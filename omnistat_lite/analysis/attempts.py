@@ -54,7 +54,7 @@ def attempts_of(reader: SampleReader, jobs: Sequence[Job]) -> list[Attempt]:
 
 
 def _with_end(reader: SampleReader, job: Job, next_attempt_ms: int | None) -> Job:
-    """A job that recorded no end is running, or was killed together with its supervisor."""
+    """The job with its last sample as its end. It is running, or was killed together with its supervisor."""
     last = max((reader.sample_range(job, next_attempt_ms) or (0, 0))[1], job.start_ms + 1)
     alive = False if next_attempt_ms else job.supervisor_alive()
     if alive or (alive is None and may_still_run(job, last / 1000)):

@@ -97,7 +97,10 @@ def why_no_advice(tasks: Sequence[ListedJob]) -> str | None:
 
 
 def workflow_needs(tasks: Sequence[ListedJob]) -> Needs:
-    """A workflow's tasks may be tiny, and a quarter more would not cover their start-up."""
+    """The needs of a workflow's tasks.
+
+    They may be tiny, and a quarter more would not cover their start-up.
+    """
     if reason := why_no_advice(tasks):
         return Needs(caveats=[reason])
     return Needs.of(tasks, 2 * _OUR_BYTES, 60 * _LEAST_MINUTES)

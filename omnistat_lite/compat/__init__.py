@@ -25,7 +25,7 @@ _THEIR_WORDS = {
 
 
 def in_their_words(message: str) -> str:
-    """A fix must name what these commands take."""
+    """The message with Omnistat's names for our flags, since a fix must name what these commands take."""
     return re.sub(f"(?:{'|'.join(_THEIR_WORDS)})(?![\\w-])", lambda found: _THEIR_WORDS[found[0]], message)
 
 

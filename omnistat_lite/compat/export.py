@@ -56,7 +56,7 @@ def _files() -> Iterator[_File]:
 
 
 class _Rows:
-    """Wall-clock multiples of the step, on which our samples fall too."""
+    """The times of the rows, which are wall-clock multiples of the step, as those of our samples are."""
 
     def __init__(self, job: Job, summary: Summary, marker: str | None, seconds: float) -> None:
         named = [each for each in summary.phases if marker and each.name == metrics.clean_label(marker)]
@@ -80,12 +80,12 @@ class _Rows:
         return pd.Series(np.where(holds, values[last], np.nan), self._times)
 
     def of_totals(self, times: Array, values: Array) -> pd.Series[float]:
-        """A trace's total stands when it has ended, so that the sum of several never falls."""
+        """The column of a trace's total. It stands when the trace has ended, so that a sum never falls."""
         last = np.searchsorted(times, self._times, side="right") - 1
         return pd.Series(np.where(last >= 0, values[last], np.nan), self._times)
 
     def of_events(self, times: Array, values: Array) -> pd.Series[float]:
-        """The last one up to each row."""
+        """The column that has the last event up to each row."""
         inside = np.any([(start <= times) & (times <= end) for start, end in self._spans], axis=0)
         rows = (times + -times % self._step).astype(np.int64)
         return pd.Series(values[inside], rows[inside]).groupby(level=0).last()
@@ -94,7 +94,7 @@ class _Rows:
 def export(
     client: Client, job: Job, summary: Summary, marker: str | None, seconds: float, folder: Path
 ) -> list[str]:
-    """Returns the names of the files. One that would be empty is not written."""
+    """Write the CSV files, and return their names. One that would be empty is not written."""
     rows, written = _Rows(job, summary, marker, seconds), []
     folder.mkdir(parents=True, exist_ok=True)
     for file in _files():

@@ -15,7 +15,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def listen_address(allowed_ips: str) -> str:
-    """Other hosts can reach it only if one of them is allowed."""
+    """The address to listen on. Other hosts can reach it only if one of them is allowed."""
     networks = [ipaddress.ip_network(each, strict=False) for each in allowed_ips.split(",")]
     return LOOPBACK if all(network.is_loopback for network in networks) else "0.0.0.0"
 

@@ -49,13 +49,16 @@ def log_level() -> int:
 
 
 def find_slurm() -> None:
-    """SLURM_PATH names the folder of SLURM's commands, for when PATH lacks it."""
+    """Find SLURM's commands in the folder that SLURM_PATH names, for when PATH lacks them."""
     if folder := os.environ.get("SLURM_PATH"):
         os.environ["PATH"] = os.environ.get("PATH", os.defpath) + os.pathsep + os.path.abspath(folder)
 
 
 def usable_settings(config: str | None, environ: Mapping[str, str], say: Warn) -> Settings:
-    """A site's file may name what exists only in a job, or on another machine. The rest of it still holds."""
+    """The settings that hold here.
+
+    A site's file may name what exists only in a job, or on another machine.
+    """
     warnings: list[str] = []
     settings = load_settings(
         config, environ, default_data=DEFAULT_DATA, warn=warnings.append, tolerance=Tolerance.ALL
@@ -71,5 +74,5 @@ def usable_settings(config: str | None, environ: Mapping[str, str], say: Warn) -
 
 
 def served_note() -> Path:
-    """Omnistat's query asks a server, and so need not know the folder. `--startserver` leaves it here."""
+    """The file in which `--startserver` notes its folder, since Omnistat's query need not know that."""
     return cache_folder(os.environ) / f"served-on-{short_hostname()}"

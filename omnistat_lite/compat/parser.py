@@ -6,7 +6,7 @@ import argparse
 
 
 def new_parser(name: str, description: str, *examples: str) -> argparse.ArgumentParser:
-    """Each example is the words after the command's name."""
+    """A parser whose help ends with examples, each given as the words after the command's name."""
     return argparse.ArgumentParser(
         name,
         description=description,

@@ -35,7 +35,7 @@ def main(words: list[str]) -> None:
 
 
 def _record(scheduler: Scheduler, local_id: str | None) -> dict[str, object]:
-    """With Omnistat's types, which differ from one scheduler to the next."""
+    """The job's record in Omnistat's types, which differ from one scheduler to the next."""
     keys = ("JOB_ID", "JOB_USER", "JOB_PARTITION", "JOB_NUM_NODES", "JOB_BATCHMODE", "STEP_ID", "JOB_NAME")
     values: list[object]
     if local_id:

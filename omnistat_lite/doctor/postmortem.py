@@ -41,7 +41,7 @@ class _Node:
 
 
 def explain_job(data: Path, job_id: str) -> Iterator[Check]:
-    """Every recording of that job. An empty id means the newest."""
+    """The checks of every recording of that job. An empty id means the newest."""
     for folder in _choose(data, job_id):
         yield Check(Verdict.OK, "folder", str(folder.path))
         try:
@@ -57,7 +57,7 @@ def explain_job(data: Path, job_id: str) -> Iterator[Check]:
 
 
 def _choose(data: Path, job_id: str) -> list[JobFolder]:
-    """A folder whose job.json cannot be read goes by its name and its time."""
+    """The job's folders. One whose job.json cannot be read goes by its name and its time."""
     damaged = []
     for folder in list_folders(data):
         try:

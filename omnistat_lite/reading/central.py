@@ -21,7 +21,10 @@ _LAST_SAMPLE_MS = 60_000  # it may follow the job's end by this much
 
 
 def stored_recordings(server: ExternalClient, job_id: str | None) -> list[Recording]:
-    """One job's, oldest first: that job, yours before another user's; else the surrounding or your newest."""
+    """One job's recordings on the server, oldest first.
+
+    It is the job with that id, yours before another user's, or else the surrounding job or your newest.
+    """
     wanted = job_id or rms.detect(os.environ).job_id()
     spellings = rms.spellings(wanted) if wanted else set()
     named = [job for text in spellings for job in stored_jobs(server, jobid=text)]
@@ -42,7 +45,7 @@ def stored_recordings(server: ExternalClient, job_id: str | None) -> list[Record
 
 
 def with_stored(settings: Settings, at_hand: list[Recording], job_id: str | None) -> list[Recording]:
-    """For a listing: `at_hand`, and your jobs that only the server holds."""
+    """The recordings `at_hand`, and those of your jobs that only the server holds."""
     server = ExternalClient(settings)
     jobs = stored_jobs(server, user=user_name())
     if job_id and not any(rms.spellings(job_id) & {job.id, *job.aliases} for job in jobs):

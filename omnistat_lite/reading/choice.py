@@ -28,7 +28,7 @@ class OmnistatData(contextlib.ExitStack):
         self._found: list[Recording] | None = None
 
     def recordings(self) -> list[Recording]:
-        """Oldest first. They can be read until this is closed."""
+        """The database's recordings, oldest first. They can be read until this is closed."""
         if not holds_database(self._data):
             return []
         if self._found is None:
@@ -100,14 +100,14 @@ def _named(data: Path, spellings: set[str], omnistat: OmnistatData | None) -> li
 
 
 def recordings_in(data: Path, spellings: set[str] | None) -> list[Recording]:
-    """Those of the job with one of these ids, else of the newest, each with all its parts."""
+    """The recordings of the job with one of these ids, else of the newest, each with all its parts."""
     recordings = joined(_with_fallbacks(data, spellings))
     warn_of_unseen(recordings)
     return recordings
 
 
 def _with_fallbacks(data: Path, spellings: set[str] | None) -> list[Recording]:
-    """As `find_recordings`, counting in those that `data` did not take."""
+    """The recordings that `find_recordings` gives, counting in those that `data` did not take."""
     own: list[Recording] = []
     try:
         own = find_recordings(data, spellings)
@@ -145,7 +145,10 @@ def _newest(data: Path, omnistat: OmnistatData | None) -> list[Recording]:
 def choose_attempts(
     recordings: list[Recording], attempt: int | None, meant: Job | None = None
 ) -> list[Recording]:
-    """Of unrelated jobs with one id, that of `meant`, else this cluster's, else the newest."""
+    """The attempts to read.
+
+    Among unrelated jobs with one id, they are those of `meant`, else this cluster's, else the newest.
+    """
     count, job_id = len(recordings), recordings[0].job.id
     if attempt and attempt > count:
         raise UsageError(f"job {job_id} has no attempt {attempt}. Give --attempt a number from 1 to {count}.")

@@ -55,7 +55,10 @@ class News:
 
 
 def _open_phases(latest: Mapping[str, Mapping[str, Latest]], known: list[str]) -> list[str]:
-    """`known` were open at the last judging, and their marks may be too old to be in `latest`."""
+    """The phases that are open.
+
+    Those in `known` were so at the last judging, and their marks may be too old to be in `latest`.
+    """
     marks = [(0, False, metrics.PHASE_BEGIN.name, name) for name in known]
     kinds = (metrics.PHASE_BEGIN.name, metrics.PHASE_END.name, metrics.ANNOTATION.name)
     for series, found in (

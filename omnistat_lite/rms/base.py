@@ -85,7 +85,10 @@ class Scheduler:
         return [Launch(list(nodes), [remote.command], {**self.environ, **remote.variables})]
 
     def task_of(self) -> tuple[str, int] | None:
-        """Inside a parallel step, where each node sees to itself: the step, and its tasks on this node."""
+        """The parallel step that this process is in, and how many tasks it has on this node.
+
+        There each node sees to itself.
+        """
         return None
 
     def in_parallel_step(self) -> bool:
@@ -97,7 +100,7 @@ class Scheduler:
         return []
 
     def tasks(self, job: Job, root: int | None) -> Tasks:
-        """For a collector: how the job shows in /proc. `root` is its script, if that runs on this node."""
+        """How the job shows in a collector's /proc. `root` is its script, if that runs on this node."""
         return Tasks(job, root)
 
     def ending(self, job: Job, time_ms: int, script_ran: bool) -> str:
@@ -107,16 +110,16 @@ class Scheduler:
         return "cancelled" if script_ran else "unknown"
 
     def save_ending(self, path: Path, job: Job, number: int | None, time_ms: int, script_ran: bool) -> None:
-        """The signal first, since asking for its meaning takes time that there may not be."""
+        """Save the signal, and then its meaning, since asking for that takes time that there may not be."""
         save_notice(path, number, time_ms, None)
         save_notice(path, number, time_ms, self.ending(job, time_ms, script_ran))
 
     def node_environ(self) -> dict[str, str]:
-        """For a collector: the environment, with the choice of GPUs that the job's processes here get."""
+        """A collector's environment, with the choice of GPUs that the job's processes here get."""
         return dict(self.environ)
 
     def node_marks(self, job: Job) -> dict[str, str]:
-        """For a collector: more of `Job.process_marks`, whose values only its own node knows."""
+        """The marks to add to `Job.process_marks`, whose values only a collector's own node knows."""
         return {}
 
     def this_node(self, job: Job) -> str | None:

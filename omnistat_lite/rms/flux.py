@@ -37,7 +37,7 @@ _UNANSWERED = (OmnistatError, ValueError, LookupError, TypeError)
 
 
 class FluxUnit(Tasks):
-    """Where the site runs jobs through systemd, each has a unit on each node: NAME-RANK-ID.service."""
+    """How a job shows in /proc where systemd gives it a unit on each node, NAME-RANK-ID.service."""
 
     job: Job
 
@@ -109,7 +109,10 @@ class Flux(Scheduler):
 
     @functools.cached_property
     def _outer_id(self) -> str | None:
-        """Of another scheduler's job that started this instance. Only the broker keeps SLURM's variables."""
+        """The id of another scheduler's job that started this instance.
+
+        Only the broker keeps SLURM's variables.
+        """
         if self._path:
             return None
         broker = read_environ(int(self._attributes.get("broker.pid", 0))) if self._rank is not None else {}
@@ -117,7 +120,10 @@ class Flux(Scheduler):
 
     @functools.cached_property
     def _rank(self) -> int | None:
-        """Of the broker on this node. None where the instance is reached from afar, as by `flux proxy`."""
+        """The rank of this node's broker.
+
+        It is None where the instance is reached from afar, as by `flux proxy`.
+        """
         uri = self.environ.get("FLUX_URI", "")
         if found := re.fullmatch(r"local://.*/local-(\d+)", uri):
             return int(found[1])
@@ -249,11 +255,11 @@ class Flux(Scheduler):
         return super().ending(job, time_ms, script_ran)
 
     def node_marks(self, job: Job) -> dict[str, str]:
-        """A process that has left the broker's family still carries its address."""
+        """The broker's address, which a process still carries after it has left the broker's family."""
         return {"FLUX_URI": self.environ["FLUX_URI"]}
 
     def node_environ(self) -> dict[str, str]:
-        """`flux exec` copies the supervisor's choice of GPUs to every node. A broker has its own node's."""
+        """The environment with the broker's choice of GPUs, since `flux exec` copies the supervisor's."""
         if _BROKER not in self.environ:
             return dict(self.environ)
         own = read_environ(int(self.environ[_BROKER]))

@@ -17,7 +17,10 @@ _LEAST_DECIMAL = 1 << 26  # an instance's ids pass this in its first 4 ms, and S
 
 
 def id_number(text: str) -> int | None:
-    """None for what is no id, and for the spellings that take Flux's own tables: words and emoji."""
+    """The number of a job id.
+
+    It is None for what is no id, and for words and emoji, which take Flux's own tables.
+    """
     if found := _F58.fullmatch(text):
         return sum(_BASE58.index(digit) * 58**place for place, digit in enumerate(reversed(found[1])))
     if found := re.fullmatch(r"0x([0-9a-fA-F]{1,16})|(?:job\.)?((?:[0-9a-f]{4}\.){3}[0-9a-f]{4})", text):
@@ -32,7 +35,10 @@ def plain_id(number: int) -> str:
 
 
 def hosts(hostlist: str) -> list[str]:
-    """`a[08-10],b` is a08, a09, a10, b. `flux hostlist` would delay the job, and older releases lack it."""
+    """The names in a list such as `a[08-10],b`.
+
+    `flux hostlist` would delay the job, and older releases lack it.
+    """
     names = []
     for prefix, ranges, suffix in re.findall(r"(?=[^,])([^,\[]*)(?:\[([\d,-]+)\]([^,]*))?", hostlist):
         numbers = [
@@ -88,7 +94,7 @@ def tasks_beside(taskmap: str, task: int) -> int:
 
 
 def steps(listing: str, names: dict[int, str]) -> list[Step]:
-    """From `flux jobs --json`: those that got to run, oldest first."""
+    """The steps in `flux jobs --json` that got to run, oldest first."""
     started: list[dict[str, Any]] = [each for each in json.loads(listing)["jobs"] if each.get("t_run")]
     return [
         Step(

@@ -67,7 +67,7 @@ class Pbs(Scheduler):
         return self.environ.get("PBS_JOBID", "").partition(".")[2] or None
 
     def canonical_id(self, text: str) -> str:
-        """Without the server, whose name qstat cuts short and Torque may leave out."""
+        """The id without its server, whose name qstat cuts short and Torque may leave out."""
         found = _ID.fullmatch(text)
         return found[1] if found else text
 
@@ -104,7 +104,10 @@ class Pbs(Scheduler):
         return job
 
     def _head_is_unlisted(self) -> bool:
-        """A chunk with mpiprocs=0 has no line in the node file. But a host may be there by another name."""
+        """Whether the node file lacks this node, as it does a chunk with mpiprocs=0.
+
+        It may also be there by another name.
+        """
         listed = {os.uname().nodename, short_hostname()}.intersection(self._slots)
         if listed or self.environ.get("PBS_NODENUM", "0") != "0":
             return False
@@ -113,7 +116,10 @@ class Pbs(Scheduler):
         return _is_another_host(self._listed("PBS_NODEFILE")[0])
 
     def _ask_for_details(self) -> str:
-        """Empty where this node may not ask. qstat folds its long lines."""
+        """What qstat says of the job, with its long lines unfolded.
+
+        It is empty where this node may not ask.
+        """
         with contextlib.suppress(OmnistatError):
             return self.ask("qstat", "-f", self.environ["PBS_JOBID"], seconds=2).replace("\n\t", "")
         return ""
@@ -186,7 +192,7 @@ class Pbs(Scheduler):
         return PbsTasks(job, root)
 
     def ending(self, job: Job, time_ms: int, script_ran: bool) -> str:
-        """qdel and the time limit send the same signal, so only the time tells them apart."""
+        """Why the job was told to end. qdel and the time limit send the same signal, so the time decides."""
         details = self._ask_for_details()  # anew, since an operator may have raised the limit
         seconds = pbs_text.walltime(details) or job.time_limit_seconds
         if not seconds and not details:
@@ -201,7 +207,10 @@ class Pbs(Scheduler):
         return outermost_with("PBS_JOBID", self.environ["PBS_JOBID"])
 
     def flags(self, request: Request) -> list[str]:
-        """A select replaces the old one whole, so there is none unless it can repeat what is to stay."""
+        """The flags for a request.
+
+        A select replaces the old one whole, so there is none unless it can repeat what is to stay.
+        """
         flags = []
         if request.changed - {"minutes"} and request.cores:
             amounts = {what: math.ceil(getattr(request, what)) for what in _CHUNK}
@@ -218,7 +227,7 @@ class Pbs(Scheduler):
 
 
 def _is_another_host(name: str) -> bool:
-    """Only an address of this host's own can be bound. Nothing is sent."""
+    """Whether the name is another host's, whose address cannot be bound here. Nothing is sent."""
     if name[0].isdigit():  # a site that lists addresses may translate them
         return False
     try:

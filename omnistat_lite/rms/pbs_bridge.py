@@ -84,7 +84,7 @@ class _Remote:
         return [line for line in whole.split(b"\n") if line]
 
     def _overwrite(self, lines: bytes) -> None:
-        """The file must keep no secret, since it stays in the job's folder if we are killed."""
+        """Overwrite part of the file, which must keep no secret, since it stays if we are killed."""
         # With O_DSYNC, NFS writes just these bytes, and not a whole page to which the collector is adding.
         flags = os.O_WRONLY | os.O_DSYNC
         with contextlib.suppress(OSError), open(os.open(self._output, flags), "wb") as file:

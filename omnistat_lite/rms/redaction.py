@@ -9,5 +9,5 @@ _SECRET = re.compile(rb"[0-9a-f]{20,}")
 
 
 def redact(output: bytes) -> bytes:
-    """The result is as long as `output`, so it can take its place in a file."""
+    """The output without its secrets. It is as long as before, so it can take its place in a file."""
     return _SECRET.sub(lambda found: b"*" * len(found[0]), output)

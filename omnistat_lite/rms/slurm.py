@@ -122,7 +122,7 @@ class Slurm(Scheduler):
         return job
 
     def _describe_from_here(self, job: Job) -> None:
-        """Without the controller: it cannot be reached, or every node would be asking at once."""
+        """Describe the job without the controller, which is out of reach, or which every node would ask."""
         node = self.collector_node(job)
         if self._step is not None:
             job.cgroup, job.process_marks["SLURM_STEP_ID"] = "step", self._step
@@ -180,7 +180,10 @@ class Slurm(Scheduler):
         return functools.lru_cache(8)(functools.partial(self.ask, "scontrol", "show", "hostnames"))
 
     def _expand(self, hostlists: list[str]) -> list[list[str]]:
-        """Several host lists by one call: scontrol keeps their order, so a made-up name can part them."""
+        """The names in several host lists.
+
+        scontrol keeps their order, so with a made-up name between them one call does.
+        """
         if not any("[" in hostlist for hostlist in hostlists):
             return [hostlist.split(",") for hostlist in hostlists]
         divider = "omnistat-divider"
@@ -217,7 +220,7 @@ class Slurm(Scheduler):
         return launches
 
     def _recipes(self, gpus: int, share: str | None, nodes: int) -> list[list[str]]:
-        """Ways to get a step that takes nothing from the user's, best first."""
+        """The ways to get a step that takes nothing from the user's, best first."""
         overlap = ["--overlap", "--mem=0"]
         # On Slingshot a step takes one of a node's few network slots. An external launcher cannot decline.
         if self._on_slingshot and self._version >= _DECLINES_SLOTS:

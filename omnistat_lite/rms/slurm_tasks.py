@@ -18,7 +18,10 @@ _TASKS_SECONDS = 3.0  # for the step's other tasks to begin
 
 
 def gpus_of_step(environ: Mapping[str, str], count: int, proc: Path = Path("/proc")) -> list[str]:
-    """Its `count` GPUs on this node, or as many as are found. Under binding a task knows only its own."""
+    """The step's `count` GPUs on this node, or as many as are found.
+
+    Under binding a task knows only its own.
+    """
     same = {name: environ[name] for name in _STEP_HERE if name in environ}.items()
     gpus, deadline = set(environ["SLURM_STEP_GPUS"].split(",")), time.monotonic() + _TASKS_SECONDS
     while len(gpus) < count and time.monotonic() < deadline:
@@ -51,7 +54,7 @@ class SlurmTasks(Tasks):
         return (found[1], found[2]) if found else ("", "")
 
     def is_unmarked_task(self, stat: Stat) -> bool:
-        """One that wiped its environment, as `env -i` does."""
+        """Whether the process is a task that wiped its environment, as `env -i` does."""
         if (
             self.job.own_processes_only
             or self.job.cgroup != "above-step"

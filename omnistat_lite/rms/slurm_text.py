@@ -17,7 +17,7 @@ _UNLIMITED_DAYS = 365  # what the backfill scheduler writes into a job that has 
 
 
 def counts(text: str) -> list[int]:
-    """`4(x2),1` is 4, 4, 1."""
+    """The counts in a list such as `4(x2),1`, which stands for 4, 4, 1."""
     return [
         int(count)
         for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
@@ -26,7 +26,7 @@ def counts(text: str) -> list[int]:
 
 
 def exact_id(environ: Mapping[str, str]) -> str:
-    """An array's last task has the id that also stands for the whole array."""
+    """The id that means this job alone. An array's last task has the one that also stands for the array."""
     if "SLURM_ARRAY_TASK_ID" in environ and "SLURM_ARRAY_JOB_ID" in environ:
         return f"{environ['SLURM_ARRAY_JOB_ID']}_{environ['SLURM_ARRAY_TASK_ID']}"
     return environ["SLURM_JOB_ID"]
@@ -75,7 +75,7 @@ def _duration(pattern: str, details: str) -> int | None:
 
 
 def grants(details: str) -> list[tuple[int, str, Allocation]]:
-    """From `scontrol --details show job`: the component, the host list and what each of those nodes holds."""
+    """Each component and host list in `scontrol --details show job`, with what each of its nodes holds."""
     rows, component = [], 0
     for offset, hostlist, cpus, megabytes, gres in _GRANT_OR_COMPONENT.findall(details):
         if offset:
@@ -92,14 +92,14 @@ def grants(details: str) -> list[tuple[int, str, Allocation]]:
 
 
 def _indices(places: str) -> list[int]:
-    """From `IDX:0,2`, or from `1/4,0/4,1/4`, as later releases tell how much of each GPU a share takes."""
+    """The GPUs in `IDX:0,2`, or in `1/4,0/4,1/4`, as later releases tell how much of each a share takes."""
     if found := re.fullmatch(r"IDX:([\d,-]+)", places):
         return expand_ids(found[1])
     return [index for index, taken in enumerate(re.findall(r"(\d+)/\d+", places)) if int(taken)]
 
 
 def submitted(details: str) -> str | None:
-    """A requeue sets this anew."""
+    """The time at which the job was submitted, which a requeue sets anew."""
     found = re.search(r"(?m)^ *SubmitTime=(.+?) EligibleTime=", details)
     return found[1] if found else None
 
@@ -114,7 +114,10 @@ def together(a: Allocation, b: Allocation) -> Allocation:
 
 
 def nodes_with_whole_gpus(listing: str) -> set[str]:
-    """From `sinfo`. Where GPUs are also shared out in parts, a grant does not tell which the job has."""
+    """The nodes in `sinfo` that hand out only whole GPUs.
+
+    Where they are also shared out in parts, a grant does not tell which the job has.
+    """
     rows = re.findall(r"^(\S+) (\S+)", listing, re.MULTILINE)
     return {node for node, gres in rows if re.search(r"(^|,)gpu:", gres) and not re.search("shard|mps", gres)}
 
@@ -129,7 +132,7 @@ def own_allocation(environ: Mapping[str, str]) -> Allocation:
 
 
 def accounted_steps(table: str, job_id: str) -> list[tuple[Step, str]]:
-    """From `sacct`: each numbered step, with its host list."""
+    """Each numbered step in what `sacct` prints, with its host list."""
     rows = re.findall(rf"^{re.escape(job_id)}\.(\d+)\|(\d+)\|(\w+)\|([^|]*)\|(.*)$", table, re.MULTILINE)
     return [
         (Step(step, name, 1000 * int(start), 1000 * int(end) if end.isdecimal() else None, []), hostlist)

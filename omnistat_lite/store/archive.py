@@ -52,7 +52,7 @@ def pack(storage: Path, target: Path) -> None:
 
 
 def unpack(source: Path, storage: Path) -> bool:
-    """False, with nothing left behind, unless the archive is whole. It may be a stranger's."""
+    """Unpack an archive, which may be a stranger's. Unless it is whole, leave nothing and return False."""
     try:
         if source.is_file():
             _extract(source, storage)

@@ -14,7 +14,7 @@ NAMES = ("victoria-metrics", "victoria-metrics-prod")  # Debian's, and the offic
 
 
 def find_binary(settings: Settings, environ: Mapping[str, str]) -> Path | None:
-    """`victoria_binary`, else the first one beside this program, on PATH or in the user's cache."""
+    """The program that `victoria_binary` names, else the first beside ours, on PATH or in the cache."""
     if settings.victoria_binary:
         named = Path(settings.victoria_binary)
         if not _is_program(named):

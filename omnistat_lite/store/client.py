@@ -47,7 +47,7 @@ class Client:
 
     @property
     def span(self) -> tuple[int, int]:
-        """Beyond it, a shared server's samples may be another job's."""
+        """The span in which to look. Beyond it, a shared server's samples may be another job's."""
         return 1, END_OF_TIME_MS
 
     def request(self, path: str, method: str = "POST", **options: Any) -> requests.Response:
@@ -112,7 +112,7 @@ class Client:
             yield Samples(row["metric"], times, values)
 
     def export_lines(self, matchers: Sequence[str], start_ms: int, end_ms: int) -> Iterator[bytes]:
-        """The same, with each series as a line of JSON."""
+        """The series that `export` gives, each as a line of JSON."""
         # The server remembers what a selector matched, and takes seconds to notice new series.
         fresh = f'fresh!="{os.urandom(6).hex()}"'
         form = {
@@ -136,7 +136,7 @@ class Client:
         self._ask("/api/v1/import/prometheus", data=text.encode(), timeout=seconds)
 
     def import_lines(self, lines: Sequence[str]) -> None:
-        """Each is a series in JSON, as `export` gets them."""
+        """Import series, each of which is a line of JSON as `export` gets them."""
         self._ask("/api/v1/import", data="\n".join(lines).encode(), timeout=300)
 
     def flush(self) -> None:

@@ -74,13 +74,16 @@ class ExternalClient(Client):
 
     @property
     def span(self) -> tuple[int, int]:
-        """Within what the server keeps, since it may be set to refuse any other look-up."""
+        """The span in which to look, within what the server keeps, since it may refuse any other look-up."""
         last = min(self._wanted[1], round(1000 * time.time()) + _FUTURE_MS)
         first = max(self._wanted[0], self._oldest_ms())
         return first, max(first + 1, last)
 
     def _ask_for_oldest(self) -> int:
-        """Only a refusal tells of the retention period. A bare number is months."""
+        """The oldest time that the server keeps.
+
+        Only a refusal tells of it, and there a bare number is months.
+        """
         form = {"match[]": f'{{__name__="{metrics.JOB_FACTS.name}",jobid="?"}}', "start": 1, "end": 2}
         answer = self.request("/api/v1/export", data=form)
         period = re.search(r"allowed -retentionPeriod=([\d.]+)([hdwMy]?) ", "" if answer.ok else answer.text)
@@ -111,7 +114,7 @@ class ExternalClient(Client):
             )
 
     def flush(self) -> None:
-        """A shared server is not ours to flush, and a cluster has no such route."""
+        """Do nothing, since a shared server is not ours to flush, and a cluster has no such route."""
 
     def _exchange(self, method: str, url: str, path: str, **options: Any) -> requests.Response:
         try:

@@ -31,7 +31,7 @@ _BREAKS_OFF = (
 
 
 def journals_of(recording: Recording) -> list[Path]:
-    """Those of its own folder, and of every other folder that holds a part of its record."""
+    """The journals of the recording's own folder, and of every other folder that holds a part of it."""
     if recording.other_parts is None:
         _join(recording)
     return [folder.journal for folder in (recording.folder, *(recording.other_parts or ()))]
@@ -63,14 +63,14 @@ def _without_duplicates(recordings: Iterable[Recording]) -> list[Recording]:
 
 
 def _fullness(recording: Recording) -> tuple[int, bool, int]:
-    """The key by which copies rank. Between equals the shorter name wins, since a copy's is usually longer."""
+    """The key by which copies rank. Between equals the shorter name wins, as a copy's is usually longer."""
     folder = recording.folder
     size = sum(segment.stat().st_size for segment in list_segments(folder.journal))
     return size, recording.job.end_ms is not None, -len(folder.path.name)
 
 
 def with_all_parts(data: Path, recordings: Sequence[Recording]) -> list[Recording]:
-    """A data folder's recordings, joined, and those that it did not take. Oldest first."""
+    """A data folder's recordings, joined, and those that it did not take, oldest first."""
     every = [*joined(recordings), *in_fallbacks(data, recordings)]
     warn_of_unseen(every)
     return sorted(every, key=lambda each: each.job.start_ms)
@@ -98,14 +98,14 @@ def in_fallbacks(data: Path, known: Sequence[Recording] = ()) -> list[Recording]
 
 
 def lasting_facts(recording: Recording) -> Job:
-    """Its facts, without the notes on what cannot be seen from here."""
+    """The recording's facts, without the notes on what cannot be seen from here."""
     starts = tuple(note.partition("{")[0] for note in (_UNSEEN, _BREAKS_OFF))
     notes = [note for note in recording.job.notes if not note.startswith(starts)]
     return replace(recording.job, notes=notes, continues=None)
 
 
 def _join(recording: Recording, copies: Sequence[Recording] = ()) -> None:
-    """Gives it its other parts, the latest facts that any of them has, and a note on what is out of sight."""
+    """Give a recording its other parts, the latest facts of any of them, and a note on what is unseen."""
     folder, job = recording.folder, recording.job
     recording.other_parts, recording.unseen_parts = [], []
     if folder == NO_FOLDER or job.whole_nodes_only:
@@ -146,7 +146,10 @@ def _join(recording: Recording, copies: Sequence[Recording] = ()) -> None:
 
 
 def _may_go_on_elsewhere(recording: Recording) -> bool:
-    """A folder that has stalled takes no signpost, and looks like that of a job that was killed."""
+    """Whether the record may go on out of sight.
+
+    A folder that has stalled takes no signpost, and looks like that of a job that was killed.
+    """
     job = recording.job
     if job.end_ms or job.signal_ms or not job.temporary_folders or job.supervisor_host == short_hostname():
         return False
@@ -155,7 +158,7 @@ def _may_go_on_elsewhere(recording: Recording) -> bool:
 
 
 def _home_of(recording: Recording) -> Path | None:
-    """For a fallback folder, the folder that has the earlier part."""
+    """The folder that has the earlier part, if the recording is in a fallback folder."""
     folder, job = recording.folder, recording.job
     if job.continues or job.supervisor_host:
         return Path(job.continues) if job.continues else None
@@ -190,7 +193,7 @@ def _meant_for(folder: JobFolder) -> Path | None:
 
 
 def _is_part_of(one: Recording, other: Recording) -> bool:
-    """Nodes that share a recording each began it at a moment of their own."""
+    """Whether two folders hold one recording. Nodes that share one each began it at their own moment."""
     a, b = one.job, other.job
     if a.user != b.user or a.scheduler_id != b.scheduler_id:
         return False

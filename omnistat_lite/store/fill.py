@@ -50,7 +50,10 @@ def fill(
     progress: Progress | None = None,
     also: Sequence[Block] = (),
 ) -> int:
-    """Returns how many blocks were missing. It stops after `seconds`, and a later call does the rest."""
+    """Import the blocks that the server lacks, and return how many.
+
+    It stops after `seconds`, and a later call does the rest.
+    """
     deadline = time.monotonic() + seconds
     receipts = Receipts(client)
     segments = [segment for journal in journals for segment in list_segments(journal)]
@@ -105,7 +108,10 @@ def _missing(segment: Path, receipts: Receipts) -> Iterator[tuple[Block, str]]:
 
 
 def await_visible(client: Client, newest: dict[int, int]) -> None:
-    """An import is acknowledged before it is stored, and even when it is dropped."""
+    """Wait until the server shows these blocks.
+
+    An import is acknowledged before it is stored, and even when it is dropped.
+    """
     deadline = time.monotonic() + _VISIBLE_SECONDS
     while True:
         receipts = Receipts(client)

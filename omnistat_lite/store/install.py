@@ -80,7 +80,7 @@ def install_binary(
 
 
 def _publish(program: Path, folder: Path, environ: Mapping[str, str]) -> Path:
-    """One rename, of a copy that has run: nobody sees half a program, however many install at once."""
+    """Put a copy that has run in place by one rename, so that nobody sees half a program."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".installing-", dir=folder) as staging:
         copy = Path(shutil.copyfile(program, Path(staging, NAMES[0])))
@@ -137,7 +137,7 @@ def _unpack_release(scratch: Path, release: Release | None) -> Path:
 
 
 def _download(url: str, file: Path) -> str:
-    """Returns the SHA-256 of what came."""
+    """Download a file, and return the SHA-256 of what came."""
     digest = hashlib.sha256()
     deadline = time.monotonic() + DOWNLOAD_SECONDS
     with urllib.request.urlopen(url, timeout=SILENCE_SECONDS) as response, file.open("wb") as output:

@@ -21,7 +21,10 @@ _FACTS_WRITER = 1 << 62  # a bit that no real writer's id has
 
 
 def facts_block(job: Job) -> Block:
-    """The same facts make the same block, so its receipt tells whether a server has them."""
+    """A job's facts as a block.
+
+    The same facts make the same block, so its receipt tells whether a server has them.
+    """
     record = json.dumps({"format": FORMAT, **asdict(job)}, sort_keys=True)
     text = base64.b64encode(zlib.compress(record.encode())).decode()
     edition = hashlib.sha256(text.encode()).hexdigest()[:12]

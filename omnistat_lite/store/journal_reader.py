@@ -128,7 +128,7 @@ class JournalReader:
     def _places(
         self, owner: tuple[str, str], selector: Selector
     ) -> dict[tuple[Labels, str], list[tuple[_Place, _Place]]]:
-        """For each series of the wanted metrics, where its times and values lie in each chunk."""
+        """Where the times and values of each series of the wanted metrics lie in each chunk."""
         wanted = {metric.name for metric in selector.metrics}
         places = defaultdict(list)
         for shared, names, offsets, spool, _ in self._chunks.get(owner, ()):
@@ -175,7 +175,7 @@ def _columns_by_metric(names: _Names) -> dict[str, list[int]]:
 
 
 def _tidy(series: Series, bounds: tuple[int, int]) -> Series:
-    """As a server would give it: in order, each time once, and without what could not be read."""
+    """The series as a server would give it: in order, each time once, and without what was not read."""
     labels, times, values = series
     keep = ~np.isnan(values) & (times >= bounds[0]) & (times <= bounds[1])
     if not keep.all():

@@ -10,7 +10,10 @@ from omnistat_lite.store.listener import our_listener
 
 
 def pinning_adapter() -> HTTPAdapter:
-    """It checks after connecting, since the port could change hands after an earlier look."""
+    """An adapter that talks to one server of ours alone.
+
+    It checks after connecting, since the port could change hands after an earlier look.
+    """
     pinned: int | None = None
 
     class Connection(HTTPConnection):

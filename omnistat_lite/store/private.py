@@ -24,7 +24,7 @@ from omnistat_lite.store.server import start_reading
 def private_server(
     binary: Path, recordings: Sequence[Recording], progress: Progress | None = None
 ) -> Iterator[Client]:
-    """It works on a copy, so the folder may be read-only, in use or someone else's."""
+    """A server on a copy of the recordings, so their folder may be read-only, in use or someone else's."""
     newest = recordings[-1]
     scratch = make_scratch()
     storage = scratch / "storage"

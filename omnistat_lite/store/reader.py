@@ -35,7 +35,7 @@ class SampleReader(Protocol):
     """The interface through which analysis reads a job's samples."""
 
     def read(self, selector: Selector) -> Iterator[Series]:
-        """In no particular order."""
+        """The series that the selector asks for, in no particular order."""
 
     def sample_range(self, job: Job, before_ms: int | None = None) -> tuple[int, int] | None:
         """The times of the job's first and last sample."""

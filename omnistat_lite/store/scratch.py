@@ -18,7 +18,10 @@ _SHARED_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "panf
 
 
 def temporary_folders() -> list[str]:
-    """Sites often point TMPDIR at a shared file system, which then comes last."""
+    """The temporary folders, best first.
+
+    Sites often point TMPDIR at a shared file system, which then comes last.
+    """
     named = [os.environ["TMPDIR"]] if os.path.isabs(os.environ.get("TMPDIR", "")) else []
     return sorted([*named, "/tmp", "/var/tmp", "/dev/shm"], key=_is_shared)
 
@@ -33,7 +36,10 @@ def _is_shared(path: str) -> bool:
 
 
 def make_scratch() -> Path:
-    """Its name tells who made it, so the folders that killed processes left are removed here too."""
+    """A new scratch folder.
+
+    Its name tells who made it, so those that killed processes left are removed here too.
+    """
     stem, me = _stem(), read_stat(os.getpid())
     for parent in temporary_folders():
         with contextlib.suppress(OSError):

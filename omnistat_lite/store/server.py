@@ -100,7 +100,10 @@ class Server:
         return False
 
     def _knows_password(self, port: int) -> bool:
-        """Another server of this user's may have the port. By hand, so that a supervisor loads no client."""
+        """Whether the port is this server's, and not another of this user's.
+
+        It asks by hand, so that a supervisor loads no client.
+        """
         login = base64.b64encode(f"{USERNAME}:{self.password}".encode())
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 2) as line:
             if not our_listener(port):  # it has changed hands
@@ -130,7 +133,10 @@ class Server:
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
     def stop(self, seconds: float) -> bool:
-        """Whether it ended cleanly. Only then does its storage hold all that it was given."""
+        """Stop the server, and return whether it ended cleanly.
+
+        Only then does its storage hold all that it was given.
+        """
         self._process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)

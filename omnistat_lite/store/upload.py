@@ -18,12 +18,15 @@ _SHARD_LAG_SECONDS = 2.0  # a cluster's storage nodes each show new samples at a
 
 
 def receipts_view(server: ExternalClient, job: Job) -> ExternalClient:
-    """Wide, since a writer's id is unique anyway, and a receipt that is overlooked doubles its block."""
+    """A wide view of the job's receipts.
+
+    A writer's id is unique anyway, and a receipt that is overlooked doubles its block.
+    """
     return server.about(job, (job.launched_ms - _DAY_MS, (job.end_ms or round(time.time() * 1000)) + _DAY_MS))
 
 
 def upload(server: ExternalClient, recording: Recording, progress: Progress | None = None) -> int:
-    """Returns how many blocks the server lacked, once it shows them all."""
+    """Send the blocks that the server lacks, and return how many once it shows them all."""
     client = receipts_view(server, recording.job)
     journals, facts = journals_of(recording), [facts_block(lasting_facts(recording))]
     files = [recording.folder.facts, *(segment for each in journals for segment in list_segments(each))]

@@ -32,7 +32,7 @@ def holds_database(data: Path) -> bool:
 
 
 def last_written_ms(data: Path) -> float:
-    """No sample is newer. Infinite if that cannot be told."""
+    """The time after which the database has no sample. It is infinite if that cannot be told."""
     with contextlib.suppress(OSError, ValueError):
         return max(file[1] for file in _listing(data).values() if file) / 1e6
     return math.inf
@@ -65,7 +65,7 @@ def _start(binary: Path, data: Path, scratch: Path) -> Server:
 
 
 def _copy(data: Path, storage: Path) -> None:
-    """A server that is using it merges files meanwhile, so the copy counts only if nothing changed."""
+    """Copy the database until nothing changes meanwhile, since a server that uses it merges files."""
     for _ in range(_COPY_TRIES):
         try:
             before = _listing(data)

@@ -60,7 +60,7 @@ def node_name(instance: str) -> str:
 
 
 def omnistat_recordings(source: Client, database: Path) -> list[OmnistatRecording]:
-    """Oldest first."""
+    """The recordings of the jobs in the database, oldest first."""
     runs = sorted(_runs(source), key=lambda run: run.start_ms)
     by_node: dict[str, list[_Run]] = defaultdict(list)
     attempts: list[list[_Run]] = []
@@ -151,7 +151,7 @@ def _job(source: Client, runs: list[_Run], stays: list[Stay], crowded: set[str])
 
 
 def _interval_seconds(source: Client, run: _Run) -> float:
-    """The one asked for, unless that is unknown or was far from kept."""
+    """The interval that was asked for, unless that is unknown or was far from kept."""
     pace = run.pace_ms / 1000
     matcher = f'__name__="{metrics.HEARTBEAT.name}",instance={metrics.quote(run.labels["instance"])}'
     for labels, _, _ in numbers(source, matcher, run.start_ms, run.start_ms + 1):

@@ -123,7 +123,7 @@ def _gpus(kept: Kept) -> Iterator[Samples]:
 
 
 def _reach(first_ms: int, last_ms: int, ticks: list[int]) -> tuple[int, int]:
-    """Half-way to the samples before and after, which is as far as a report takes these to hold."""
+    """The span out to half-way to the samples before and after, in which a report takes these to hold."""
     before = ticks[max(bisect.bisect_left(ticks, first_ms) - 1, 0)]
     after = ticks[min(bisect.bisect_right(ticks, last_ms), len(ticks) - 1)]
     return (before + first_ms + 1) // 2, (last_ms + after) // 2
@@ -138,7 +138,10 @@ def _steps(infos: list[Samples], ticks: list[int]) -> Iterator[Samples]:
 
 
 def _phases(annotations: list[Samples], ticks: list[int]) -> Iterator[Samples]:
-    """While an annotation lasts its value is the time it began, and then once 0."""
+    """The marks of phases, from annotations.
+
+    While one lasts its value is the time it began, and then once 0.
+    """
     for labels, times, values in annotations:
         same = itertools.groupby(zip(times, values), key=lambda sample: sample[1])
         rounds = [[time_ms for time_ms, _ in samples] for began, samples in same if began]
