@@ -171,6 +171,9 @@ class Stretch:
         before, after = self._before.ended, self._after.ended
         return any(after[pid][1] > before[pid][1] for pid in after.keys() & before.keys())
 
+    def _is_worker(self, tid: int) -> bool:
+        return self._heartbeats.is_strong((_CPU, tid))
+
     def _awaited_beats(self, joins: Mapping[int, Join]) -> Iterator[bool | None]:
         """For each process that moved any bytes, whether a worker waits for that to be done."""
         ran = {thread.pid for thread in self._ran.values()}
@@ -181,9 +184,10 @@ class Stretch:
             and not self._is_relay(tid, thread)
         }
         for pid in ran:
-            awaited = is_awaited(
-                pid, self._after.processes, lambda tid: self._heartbeats.is_strong((_CPU, tid)), joins
-            )
+            # A main thread that goes on beside its resting workers is an event loop, and they wait for it.
+            leads = pid in self._ran and pid not in self.suspects and not self._is_worker(pid)
+            leads = leads and any(map(self._is_worker, self._after.processes[pid].each))
+            awaited = leads or is_awaited(pid, self._after.processes, self._is_worker, joins)
             if awaited is not False and (pid in moved or self._used_tcp & sockets.sockets_of(pid)):
                 yield awaited
 

@@ -14,6 +14,7 @@ from support.trickle import trickling_port
 from support.waiting import wait_for
 
 from omnistat_lite.life.heartbeats import Count, Heartbeats
+from omnistat_lite.life.scan import Stretch
 from omnistat_lite.life.sockets import opened_as, tcp_traffic
 from omnistat_lite.life.waiters import is_awaited
 from omnistat_lite.life.watch import Watch
@@ -116,6 +117,19 @@ def test_the_output_that_srun_receives_is_no_download(tmp_path):
     (tmp_path / "srun").symlink_to(os.path.realpath(sys.executable))
     with resting(tmp_path, "download-all-along", works=0.6, python=tmp_path / "srun") as (program, watch):
         assert signs_in(watch, program.pid) == set()
+
+
+def test_a_main_thread_that_talks_beside_its_resting_pool_is_no_heartbeat(tmp_path):
+    with resting(tmp_path, "event-loop-by-tcp", works=0.6) as (program, watch):
+        time.sleep(0.6)
+        before = watch.last
+        watch.scan([program.pid], {})
+        # Its start-up weighs on a young main thread, so the counts are those of an hour-old one.
+        counts = {key: each._replace(faint=1e9) for key, each in before.counts.items()}
+        (pool,) = before.threads.keys() - {program.pid}
+        counts["cpu", pool] = before.counts["cpu", pool]._replace(faint=0)
+        stretch = Stretch(before, watch.last, Heartbeats(counts, before.time), lambda _: set(), {}, "")
+        assert "bytes" in set(stretch.signs({}))
 
 
 def test_our_own_warning_is_no_life_on_its_way_through_tee(tmp_path):

@@ -104,6 +104,10 @@ def poll_loop():
 def main(mode):
     log = os.open("log", os.O_WRONLY | os.O_CREAT)
     line = peer() if "tcp" in mode or "download" in mode else None
+    if mode == "event-loop-by-tcp":
+        threading.Thread(target=lambda: (work(), open("resting", "w").close(), hang()), daemon=True).start()
+        [(line.send(b"more?"), line.recv(100)) for _ in until("over", 0.1)]
+        return
     if mode in ("heartbeat-in-log", "faster-than-heartbeat"):
         apart(
             lambda: os.write(log, b"alive\n" * (50 if "faster" in mode and os.path.exists("resting") else 1)),
