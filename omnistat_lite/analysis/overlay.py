@@ -12,7 +12,7 @@ _OVER = {"gpu": "the GPUs", "job": "the nodes", "node": "the whole nodes"}
 
 
 def overlay(runs: Mapping[str, Timeline]) -> Timeline:
-    """A column for each run: the mean over its GPUs or nodes, between the lowest and highest of any."""
+    """A timeline with a column for each run: the mean over its GPUs or nodes, between their extremes."""
     by_key: dict[str, dict[str, Panel]] = {}
     for name, timeline in runs.items():
         for panel in timeline.panels:
@@ -28,7 +28,8 @@ def overlay(runs: Mapping[str, Timeline]) -> Timeline:
             for grid, line in zip((mean, low, high), lines):
                 # A gap stays one, since whatever lies next to a NaN becomes NaN.
                 grid[:, column] = np.interp(seconds, panel.middles, line, left=np.nan, right=np.nan)
-        both = Panel(key, panel.title, panel.unit, "run", seconds, list(runs), mean, low, high)
-        both.remark = f"mean over {_OVER[panel.scope]}" if panel.scope in _OVER else ""
-        panels.append(both)
+        remark = f"mean over {_OVER[panel.scope]}" if panel.scope in _OVER else ""
+        panels.append(
+            Panel(key, panel.title, panel.unit, "run", seconds, list(runs), mean, low, high, remark=remark)
+        )
     return Timeline(max(timeline.seconds for timeline in runs.values()), panels)

@@ -19,11 +19,12 @@ from omnistat_lite.analysis.window import Window
 MAX_BUCKETS = 400
 
 Grid = NDArray[np.floating[Any]]
+Span = tuple[float, float, str]  # a phase's start, end and name
 
 
 @dataclass
 class Panel:
-    """One quantity. Rows are buckets of time; columns are nodes or GPUs.
+    """One quantity over time. Rows are buckets of time; columns are nodes, GPUs, runs or a query's series.
 
     A bucket without data is NaN. `low` and `high` keep the extremes that `mean` smooths away.
     """
@@ -53,7 +54,7 @@ class Timeline:
 
     seconds: float  # every panel runs from 0 to here
     panels: list[Panel]  # in reading order; none is empty
-    phases: list[tuple[float, float, str]] = field(default_factory=list)  # start, end and name, to be shaded
+    phases: list[Span] = field(default_factory=list)  # those to be shaded
     flame: dict[tuple[str, ...], float] = field(default_factory=dict)  # seconds by stack
 
 
@@ -102,7 +103,7 @@ class TimelineBuilder:
         *,
         gapless: bool = False,
     ) -> None:
-        """`gapless`: the curve already leaves its gaps out, however long its pieces are."""
+        """Adds a curve's columns. A `gapless` one already leaves its gaps out, however long its pieces."""
         if curve is None:
             return
         self.phases.add(key, curve)
@@ -112,11 +113,11 @@ class TimelineBuilder:
             self._limits[key].update(limits)
 
     def add_means(self, key: str, column: str, means: Array) -> None:
-        """For what is known only bucket by bucket."""
+        """Adds a column that is known only bucket by bucket."""
         self._keep(key, [column], np.array([means] * 3))
 
     def add_merit(self, name: str, times: Array, values: Array) -> None:
-        """Only the buckets that have a value, since an application may give one seldom."""
+        """Adds a figure of merit, with only the buckets that have a value, since it may be given seldom."""
         key = (
             f"fom_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}_{zlib.crc32(name.encode(errors='replace')):08x}"
         )
@@ -133,7 +134,7 @@ class TimelineBuilder:
         self._grids[key].append(figures.astype(np.float32).reshape(3, len(columns), -1))
 
     def build(self) -> Timeline:
-        """The columns move into the timeline, so that a large job's are never held twice."""
+        """Moves the columns into the timeline, so that a large job's are never held twice."""
         middles = (self._window.elapsed(self.buckets.starts) + self._window.elapsed(self.buckets.ends)) / 2
         for key, grids in self._grids.items():
             if grids:

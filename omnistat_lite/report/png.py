@@ -8,10 +8,9 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.report.content import compose
-from omnistat_lite.report.drawing.chart import ON_ITS_OWN, charts
-from omnistat_lite.report.drawing.output import Progress, save_chart
-from omnistat_lite.report.drawing.style import own_settings
+from omnistat_lite.report.drawing.output import Progress
 from omnistat_lite.report.pdf import write_summary_picture
+from omnistat_lite.report.pictures import write_picture
 from omnistat_lite.report.plots import with_peaks_explained
 
 
@@ -25,10 +24,10 @@ def write_pngs(
     content = compose(summary)
     paths = [folder / f"{name}.png" for name in ("summary", *(panel.key for panel in timeline.panels))]
     advance = progress or (lambda done, total: None)
-    with own_settings():
-        write_summary_picture(content, paths[0])
-        advance(1, len(paths))
-        for i, chart in enumerate(charts(with_peaks_explained(summary, timeline), ON_ITS_OWN), 1):
-            save_chart(chart, f"{content.title}. Time runs from the job's start.", paths[i])
-            advance(i + 1, len(paths))
+    write_summary_picture(content, paths[0])
+    advance(1, len(paths))
+    timeline = with_peaks_explained(summary, timeline)
+    for i, panel in enumerate(timeline.panels, 1):
+        write_picture(panel, timeline, f"{content.title}. Time runs from the job's start.", paths[i])
+        advance(i + 1, len(paths))
     return paths

@@ -13,9 +13,7 @@ import pandas as pd
 from omnistat_lite.analysis.timeline import MAX_BUCKETS, Panel, Timeline
 from omnistat_lite.analysis.units import moment
 from omnistat_lite.errors import OmnistatError, UsageError
-from omnistat_lite.report.drawing.chart import ON_ITS_OWN, charts
-from omnistat_lite.report.drawing.output import save_chart
-from omnistat_lite.report.drawing.style import own_settings
+from omnistat_lite.report.pictures import write_picture
 from omnistat_lite.report.query_result import Series, describe_labels, label_names, series_of, shared_labels
 
 EXTENSIONS = (".png", ".pdf", ".svg")
@@ -31,9 +29,8 @@ def write_plot(data: Mapping[str, Any], title: str, path: Path) -> None:
         raise OmnistatError("no series match the query, so there is nothing to plot")
     start = min(series.points[0][0] for series in found)
     caption = f"Time runs from {moment(datetime.fromtimestamp(start).astimezone())}."
-    with own_settings():
-        [chart] = charts(to_timeline(found, title, start), ON_ITS_OWN)
-        save_chart(chart, f"{caption}  {describe_labels(shared_labels(found))}", path)
+    timeline = to_timeline(found, title, start)
+    write_picture(timeline.panels[0], timeline, f"{caption}  {describe_labels(shared_labels(found))}", path)
 
 
 def to_timeline(found: list[Series], title: str, start: float) -> Timeline:
@@ -60,7 +57,7 @@ def to_timeline(found: list[Series], title: str, start: float) -> Timeline:
 
 
 def _names(found: list[Series]) -> list[str]:
-    """By the labels in which the series differ."""
+    """A name for each series, made of the labels in which they differ."""
     shared = shared_labels(found)
     telling = [name for name in label_names(found) if name not in shared]
     bare = ("__name__", "instance")

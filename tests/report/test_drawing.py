@@ -19,13 +19,14 @@ from omnistat_lite.analysis.summary import GpuUsage, Missing, NodeUsage, Totals
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import OmnistatError, UsageError
-from omnistat_lite.report.drawing.scales import time_scale, value_scale
-from omnistat_lite.report.drawing.style import ACCENT, NO_DATA, Type
+from omnistat_lite.report.fonts import Type
 from omnistat_lite.report.pdf import write_pdf
 from omnistat_lite.report.png import write_pngs
 from omnistat_lite.report.query_plot import to_timeline, write_plot
 from omnistat_lite.report.query_result import print_csv, print_table, series_of
+from omnistat_lite.report.style import ACCENT, NO_DATA
 from omnistat_lite.report.text import print_summary
+from omnistat_lite.report.ticks import time_ticks, value_ticks
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")]
 
@@ -98,15 +99,15 @@ def test_figures_have_human_units(value, unit, words):
     st.floats(-1e18, 1e18), st.floats(0, 1e18), st.sampled_from(["", "bytes", "celsius", "percent", "watts"])
 )
 def test_an_axis_holds_every_value_in_few_ticks(low, extent, unit):
-    scale = value_scale(low, low + extent, unit)
-    slack = (scale.high - scale.low) * 1e-5
-    assert scale.low - slack <= low <= low + extent <= scale.high + slack
-    assert 2 <= len(scale.ticks) <= 8
+    ticks = value_ticks(low, low + extent, unit)
+    slack = (ticks[-1] - ticks[0]) * 1e-5
+    assert ticks[0] - slack <= low <= low + extent <= ticks[-1] + slack
+    assert 2 <= len(ticks) <= 8
 
 
 @given(st.floats(0, 1e8))
 def test_time_ticks_are_few_and_read_differently(seconds):
-    labels = [show(tick, "seconds") for tick in time_scale(seconds).ticks]
+    labels = [show(tick, "seconds") for tick in time_ticks(seconds)]
     assert 3 <= len(set(labels)) == len(labels) <= 9
 
 
@@ -326,3 +327,9 @@ def test_a_query_plot_refuses_what_it_cannot_draw(tmp_path):
         write_plot({"resultType": "string", "result": [1, "x"]}, "up", tmp_path / "a.png")
     with pytest.raises(OmnistatError, match="nothing to plot"):
         write_plot(matrix(0, []), "up", tmp_path / "a.png")
+
+
+def test_a_plot_draws_other_scripts_with_a_font_that_has_them(tmp_path, caplog):
+    write_plot(matrix(1, [0, 1]), "作业 $x$", tmp_path / "a.pdf")  # a missing letter would warn
+    assert "作业 $x$" in subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True)
+    assert not caplog.records

@@ -38,7 +38,7 @@ def peak(series: Series) -> float:
 
 
 def pack(series: Series, top: float, detail: Detail) -> str:
-    """Each series' notch, then a bit for each gap, then the means, lows and highs as levels."""
+    """A panel as text: each series' notch, a bit for each gap, then the means, lows and highs as levels."""
     mean, low, high = series
     gaps = np.isnan(mean)
     shares = np.fmax.reduce(series, axis=(0, 2), initial=0) / (top or 1)
@@ -69,7 +69,7 @@ def _ever_coarser(buckets: int) -> Iterator[Detail]:
 
 
 def pack_within(panels: Sequence[Series], room: int) -> tuple[Detail, list[str]]:
-    """In the finest detail that takes at most `room` characters, or else in the coarsest."""
+    """Packs the panels in the finest detail that takes at most `room` characters, or else the coarsest."""
     tops = [peak(series) for series in panels]
     samples = [series[:, :: math.ceil(series.shape[1] / _SAMPLED)] for series in panels]
     *finer, coarsest = _ever_coarser(max((series.shape[2] for series in panels), default=1))

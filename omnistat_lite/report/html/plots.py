@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.colors import to_hex
 
 from omnistat_lite.analysis.timeline import Panel, Timeline
 from omnistat_lite.errors import printable
-from omnistat_lite.report.drawing.chart import MOST_HEAT_ROWS, NOUNS, SCOPES
-from omnistat_lite.report.drawing.phases import phase_rows
-from omnistat_lite.report.drawing.style import SERIES
 from omnistat_lite.report.html.packing import EXACT, Series, pack, peak
+from omnistat_lite.report.plots import MOST_HEAT_ROWS, NOUNS, SCOPES, phase_colours, phase_rows, title_of
+from omnistat_lite.report.quiet_import import quiet_import
+from omnistat_lite.report.style import SERIES
+
+with quiet_import():
+    import matplotlib
+    from matplotlib.colors import to_hex
 
 
 class Plots:
@@ -40,8 +42,7 @@ class Plots:
 
     def description(self) -> dict[str, Any]:
         phases = self._timeline.phases
-        names = dict.fromkeys(name for _, _, name in phases)
-        colours = {name: SERIES[i % len(SERIES)] for i, name in enumerate(names)}
+        colours = phase_colours(phases)
         return {
             "seconds": max(self._timeline.seconds, 0.001),
             "nodes": [printable(name) for name in self._nodes],
@@ -62,14 +63,14 @@ def _kind(panel: Panel) -> str:
 
 
 def _bottom(panel: Panel) -> float:
-    """Series are packed as levels above this. Only a figure of merit can be negative."""
+    """The value above which a panel's series are packed as levels. Only a figure of merit can be negative."""
     return float(panel.low.min()) if panel.scope == "merit" else 0
 
 
 def _describe(panel: Panel, series: Series) -> dict[str, Any]:
     return {
         "key": panel.key,
-        "title": printable(panel.title) + " (cores)" * (panel.unit == "cores"),
+        "title": printable(title_of(panel)),
         "unit": panel.unit,
         "of": _kind(panel),
         "remark": panel.remark,
@@ -86,7 +87,7 @@ def _describe(panel: Panel, series: Series) -> dict[str, Any]:
 
 
 def _spread(series: Series) -> Series:
-    """The median twice: with the extremes around it, and with the quartiles. Never coarsened."""
+    """Two series of the median, one between the extremes and one between the quartiles."""
     mean, low, high = series
     known = ~np.isnan(mean).all(axis=0)
     lower, median, upper = quartiles = np.full((3, len(known)), np.nan)
