@@ -1,4 +1,4 @@
-"""Operations and memory traffic from AMD's counters, by the formulas that docs/kernels.md cites."""
+"""Derives operations and memory traffic from AMD's counters, by the formulas that docs/kernels.md cites."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def writer_of(labels: Mapping[str, str]) -> Writer:
 
 
 def counter_rates(writers: Mapping[Writer, Mapping[str, float]]) -> list[CounterRate]:
-    """Each is over the writers that have all its counters: different ones counted different kernels."""
+    """Returns each rate over the writers that have all its counters, since others counted other kernels."""
     rates = []
     for name, unit, weights in _FORMULAS:
         complete = {writer: found for writer, found in writers.items() if weights.keys() <= found.keys()}

@@ -1,4 +1,4 @@
-"""What traced kernels did.
+"""Sums what the traced kernels did.
 
 A job's folder has them as profile rows. A central server, or a folder from before those, has only the
 index's running totals, which are summed as they arrive.
@@ -179,7 +179,8 @@ class Kernels:
             if runs.count or runs.seconds:
                 usage = KernelUsage(name or OTHER, round(runs.count), round(runs.seconds, 9), runs.at_least)
                 (summary.copies if kind == COPY else summary.kernels).append(usage)
-        summary.notes += [_UNMATCHED] * (self._unmatched and not self._window.part)
+        if self._unmatched and not self._window.part:
+            summary.notes.append(_UNMATCHED)
         if self._at_edges:
             summary.notes.append(_AT_EDGES.format(counted(self._at_edges, "run")))
         if early := self._ending_early:
@@ -188,7 +189,7 @@ class Kernels:
             summary.notes.append(_ENDS_EARLY.format(who, show(early[first], "seconds")))
 
     def _add_from_index(self, reader: SampleReader) -> None:
-        """A job that has no kernels costs one request, which finds nothing."""
+        """Adds the traces that only the index has. A job without kernels costs one request."""
         summary = self._summary
 
         def series(*wanted: metrics.Metric) -> Iterator[Series]:

@@ -1,19 +1,23 @@
-"""Which stacks and kernels a job's folder has lost, for which node and stretch."""
+"""Finds which stacks and kernels a job's folder has lost, for which node and stretch.
+
+That comes before any node is summed, since one node's losses decide whether the rules may see the others'.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from omnistat_lite import metrics
 from omnistat_lite.analysis.attempts import Attempt
 from omnistat_lite.analysis.phases import merged
+from omnistat_lite.analysis.profile import kernel_tables
 from omnistat_lite.analysis.summary import Missing, Summary
 from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.analysis.window import Window
-from omnistat_lite.journal.losses import Loss
-from omnistat_lite.journal.profile import ProfileReader
+from omnistat_lite.journal.losses import Chain, Loss
+from omnistat_lite.journal.profile import ProfileReader, Rows
 from omnistat_lite.store.reader import SampleReader, Selector
 
 STACKS, KERNELS = "stacks", "kernels"
@@ -59,7 +63,7 @@ class LostProfiles:
         )
 
     def can_be_judged(self, node: str) -> bool:
-        """A rule takes what it is given for the whole job, so it gets nothing that is far from whole."""
+        """Tells whether the rules may see a node's rows. They take what they are given for the whole job."""
         return not self._much and self._share(self.nodes.get(node, [])) <= _TOLERATED
 
     def tell(self, summary: Summary) -> None:
@@ -94,19 +98,42 @@ def _within(attempt: Attempt, losses: list[Loss]) -> Iterator[Span]:
 def find_losses(
     reader: SampleReader, profiles: ProfileReader | None, attempts: Sequence[Attempt], window: Window
 ) -> tuple[LostProfiles, LostProfiles]:
-    """Those of stacks, and those of kernels."""
+    """Returns the losses of stacks, and those of kernels."""
     stacks: dict[str, list[Loss]] = {}
     kernels: dict[str, list[Loss]] = {}
     if isinstance(profiles, ProfileReader) and profiles.reads_all:
         indexed = _indexed_runs(reader, attempts[-1].job.id)
         for node in dict.fromkeys(node for each in attempts for node in each.job.nodes):
             stacks[node] = profiles.lost_stacks(node)
-            kernels[node] = profiles.lost_kernels(node, indexed.get(metrics.clean_label(node), {}))
+            kernels[node] = lost_kernels(profiles, node, indexed.get(metrics.clean_label(node), {}))
     return LostProfiles(STACKS, stacks, attempts, window), LostProfiles(KERNELS, kernels, attempts, window)
 
 
+def lost_kernels(profiles: ProfileReader, node: str, indexed: Mapping[str, tuple[float, Loss]]) -> list[Loss]:
+    """Returns a node's losses. `indexed` has each trace's runs and stretch, as far as the index knows."""
+    runs: Counter[str] = Counter()
+    chains: dict[str, Chain] = {}
+
+    def count(rows: Rows, chain: Chain) -> None:
+        for table in kernel_tables(node, [rows]):
+            kernels = table.only(table.where(lambda stack: stack.is_kernel))
+            for trace, (samples,) in kernels.sums_by(lambda gpu, _: gpu.trace, kernels.samples).items():
+                runs[trace] += round(samples)
+                chains[trace] = chain
+
+    losses = [loss for chain in profiles.kernel_chains(node, count).values() for loss in chain.losses()]
+    for trace, (total, stretch) in indexed.items():
+        if runs[trace] >= total:
+            continue
+        if trace in chains:
+            losses += chains[trace].shortfall(stretch)
+        elif profiles.keeps_kernels_as_rows:
+            losses.append(stretch)
+    return losses
+
+
 def _indexed_runs(reader: SampleReader, job_id: str) -> dict[str, dict[str, tuple[float, Loss]]]:
-    """By node and trace, how many kernels the index has counted, and from when until when."""
+    """Returns, by node and trace, how many kernels the index has counted, and from when until when."""
     counts: Counter[tuple[str, str]] = Counter()
     spans: dict[tuple[str, str], Span] = {}
     for labels, times, values in reader.read(Selector(job_id, [metrics.KERNEL_COUNT])):

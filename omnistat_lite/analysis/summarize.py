@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from omnistat_lite.analysis.merits import find_merits
 from omnistat_lite.analysis.nodes import node_usage
 from omnistat_lite.analysis.phases import find_phases, spans_of
 from omnistat_lite.analysis.processes import process_usages
+from omnistat_lite.analysis.profile import NodeStacks, kernel_tables
 from omnistat_lite.analysis.readings import Readings
-from omnistat_lite.analysis.stacks import NodeStacks
 from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import (
     Coverage,
@@ -89,7 +89,7 @@ def summarize(
     on_node: Callable[[NodeResult], None] = lambda result: None,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[Summary, Timeline]:
-    """`jobs` are one job's attempts, in order. The time between them does not count."""
+    """Summarizes one job, whose attempts `jobs` has in order. The time between them does not count."""
     attempts = attempts_of(reader, jobs)
     ticks = sum((each.end_ms - each.job.start_ms) / 1000 / each.job.interval_seconds for each in attempts)
     steps = [step for each in attempts for step in find_steps(reader, each.job, each.number, each.bounds)]
@@ -121,10 +121,7 @@ def summarize(
     summary.attempts = [each.facts() for each in attempts]
     summary.steps = [each.usage() for each in steps]
     summary.figures_of_merit = find_merits(reader, job.id, window, plots)
-    summary.notes = [_WHOLE_NODES] * job.whole_nodes_only
-    summary.notes += [note for each in attempts for note in each.job.notes]
-    summary.notes += [_SHARED_GPUS] * any(job.allocation_on(node).gpu_share for node in job.nodes)
-    summary.notes += [_SHARED_ALLOCATION] * job.shares_allocation
+    summary.notes = list(_notes(job, attempts))
     suspensions = find_suspensions(reader, job.id)
     # The job as a whole ran for as long as any node did.
     run = max(
@@ -139,13 +136,14 @@ def summarize(
         here = [each for each in attempts if samples.node in each.job.nodes]
         bounds = [each.bounds for each in here]
         running = window.without(suspensions.get(metrics.clean_label(samples.node), ()))
-        stacks = NodeStacks.of(profiles.read(samples.node) if profiles else ())
+        stacks = NodeStacks.of(profiles.read(samples.node) if profiles else (), samples.node)
         stacks = stacks.only(running.holds(stacks.times, stacks.times)).without_bystanders()
         result = _add_node(
             summary, samples, job.allocation_on(samples.node), running, bounds, plots, step, stacks
         )
-        time_use.add(samples.node, stacks, result.readings)
-        traces = NodeTraces(window, profiles.read(samples.node, kernels=True) if profiles else ())
+        time_use.add(stacks, result.readings)
+        blocks = profiles.read(samples.node, kernels=True) if profiles else ()
+        traces = NodeTraces(window, kernel_tables(samples.node, blocks))
         # A trace whose end was lost must not be taken for one that ended while its GPU worked on.
         working = [] if samples.node in lost_kernels.nodes else result.gpus
         kernels.add(samples.node, traces, working, result.readings)
@@ -174,10 +172,21 @@ def summarize(
     return summary, replace(plots.build(), flame=time_use.flame)
 
 
+def _notes(job: Job, attempts: list[Attempt]) -> Iterator[str]:
+    if job.whole_nodes_only:
+        yield _WHOLE_NODES
+    for attempt in attempts:
+        yield from attempt.job.notes
+    if any(job.allocation_on(node).gpu_share for node in job.nodes):
+        yield _SHARED_GPUS
+    if job.shares_allocation:
+        yield _SHARED_ALLOCATION
+
+
 def _narrowed(
     attempts: list[Attempt], spans: list[tuple[int, int]], note: str, nodes: list[str] | None = None
 ) -> list[Attempt]:
-    """Each attempt that has any of `spans`, as if it had run from the first of them to the last."""
+    """Returns each attempt that has any of `spans`, as if it had run from the first of them to the last."""
     narrowed = []
     for attempt in attempts:
         if own := attempt.among(spans):
@@ -198,7 +207,7 @@ def _add_node(
     step: JobStep | None,
     stacks: NodeStacks,
 ) -> NodeResult:
-    """`attempts` are the bounds of those that had this node."""
+    """Adds one node to the summary. `attempts` are the bounds of those that had this node."""
     window = whole.during(attempts)
     readings = Readings.at_ticks(samples.one(metrics.HEARTBEAT), whole, [first for first, _ in attempts])
     usage = node_usage(samples, allocation, window, plots, readings, summary.job)

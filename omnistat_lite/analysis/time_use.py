@@ -1,23 +1,23 @@
-"""Where the time went: sums the nodes' stacks into the split of time, the hot lines and the ranks' waits."""
+"""Sums the nodes' stacks into the split of time, the hot lines and the ranks' waits."""
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from omnistat_lite.analysis.geometry import Array
 from omnistat_lite.analysis.phases import Phase, merged
+from omnistat_lite.analysis.profile import MAX_STACKS, NodeStacks
 from omnistat_lite.analysis.readings import Readings
-from omnistat_lite.analysis.stacks import MAX_STACKS, NodeStacks, Place, frame_text, pointed_at
+from omnistat_lite.analysis.stacks import Place, frame_text, hot_spot
 from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary, TimeSplit
 from omnistat_lite.analysis.window import Spans
 from omnistat_lite.demangling import short_name
 from omnistat_lite.journal.profile import (
     COMPUTE,
-    CORE,
     COUNTER,
     GPU,
     MPI,
@@ -26,6 +26,8 @@ from omnistat_lite.journal.profile import (
     STATES,
     UNKNOWN,
     Frame,
+    Stack,
+    Who,
 )
 
 MOST_HOTSPOTS, MOST_PHASES = 20, 50
@@ -35,7 +37,7 @@ Flame = dict[tuple[str, ...], float]  # seconds by stack, outermost frame first
 
 
 def gpu_idling(stacks: NodeStacks, readings: Readings) -> Array:
-    """For each row, the share of the node's GPUs that was idle then. 0 where that is not known."""
+    """Returns for each row the share of the node's GPUs that was idle then, or 0 where that is not known."""
     busy = readings.of_gpus("busy")
     working = busy[np.fmax.reduce(busy, axis=1, initial=0) >= 1]
     if not working.size:
@@ -43,6 +45,16 @@ def gpu_idling(stacks: NodeStacks, readings: Readings) -> Array:
     heard = (working == working).sum(axis=0)
     idle = np.nansum(1 - working / 100, axis=0) / np.maximum(heard, 1)
     return np.asarray(np.interp(stacks.times, readings.times, idle))
+
+
+@dataclass
+class _Spent:
+    """The time that was spent at one place."""
+
+    seconds: float = 0
+    idle_seconds: float = 0  # in which the GPUs idled
+    samples: float = 0
+    calls: dict[Frame | None, float] = field(default_factory=lambda: defaultdict(float))  # their seconds
 
 
 class TimeUse:
@@ -58,121 +70,119 @@ class TimeUse:
             lengths[phase.name] += phase.end_ms - phase.start_ms
         longest = dict(lengths.most_common(MOST_PHASES))
         self._phases = {name: Spans.of(merged(spans)) for name, spans in rounds.items() if name in longest}
-        # By phase, where None is the job: seconds in each state, then samples, cycles and instructions
-        self._splits: dict[str | None, Array] = defaultdict(lambda: np.zeros(len(STATES) + 3))
-        self._places: dict[Place, Array] = defaultdict(lambda: np.zeros(3))  # seconds, idle ones, samples
-        self._callees: dict[Place, dict[Frame | None, float]] = defaultdict(lambda: defaultdict(float))
+        # Seconds and samples, by phase and then by state or hardware counter. The phase None is the job.
+        self._splits: dict[str | None, dict[str, Array]] = defaultdict(
+            lambda: defaultdict(lambda: np.zeros(2))
+        )
+        self._places: dict[Place, _Spent] = defaultdict(_Spent)
         self._ranks: list[RankUsage] = []
         self.flame: Flame = defaultdict(float)
 
-    def add(self, node: str, stacks: NodeStacks, readings: Readings) -> None:
+    def add(self, stacks: NodeStacks, readings: Readings) -> None:
         if not len(stacks):
             return
-        self._ranks += rank_usages(node, stacks.ranks_only())
+        self._ranks += _rank_usages(stacks.ranks_only())
         # Where the main processes drive a GPU or talk to each other, workers that rest cost nothing.
         led = readings.gpu_count or any(who.mpi for who in stacks.whos)
-        counted = stacks.only_whos(not (led and who.worker) for who in stacks.whos)
-        self._add_splits(counted)
+        self._add_splits(stacks.only(stacks.whose(lambda who: not who.worker)) if led else stacks)
         telling = stacks.most_telling()
-        idle = telling.seconds * gpu_idling(telling, readings)
-        for who, stack, sums in telling.sums(telling.seconds, idle, telling.samples):
-            frame, callee = pointed_at(stack)
-            if stack.state == MPI:
-                frame = Frame("MPI")
-            elif stack.state == CORE:
-                frame = Frame("waiting for a core")
-            place = Place(frame, who.worker)
-            place = (
-                place if place in self._places or len(self._places) < MAX_STACKS else Place(OTHER, who.worker)
-            )
-            self._places[place] += sums
-            self._callees[place][callee] += sums[0]
-            root = f"{who.program}, workers" if who.worker else who.program
-            path = (root, *[stack.state] * bool(stack.state), *map(frame_text, stack.frames))
+        self._add_places(telling, readings)
+        for path, (seconds,) in telling.sums_by(_flame_path, telling.seconds).items():
             fits = path in self.flame or len(self.flame) < MAX_STACKS
-            self.flame[path if fits else (root, OTHER.function)] += sums[0]
+            self.flame[path if fits else (path[0], OTHER.function)] += seconds
 
     def _add_splits(self, stacks: NodeStacks) -> None:
-        columns = {
-            **{(NATIVE, state): i for i, state in enumerate(STATES)},
-            (COUNTER, "cycles"): len(STATES) + 1,
-        }
-        columns[COUNTER, "instructions"] = len(STATES) + 2
-        keys = ((s.source, s.frames[0].function if s.source == COUNTER else s.state) for s in stacks.stacks)
-        column = np.fromiter((columns.get(key, -1) for key in keys), int)[stacks.stack]
-        amounts = np.where(column < len(STATES), stacks.seconds, stacks.samples)
+        stacks = stacks.only(stacks.where(lambda stack: stack.source in (NATIVE, COUNTER)))
+        keys, group = stacks.groups(lambda _, stack: stack.state or stack.frames[0].function)
         for name, spans in ((None, None), *self._phases.items()):
-            inside = column >= 0
+            inside = np.ones(len(stacks), bool)
             if spans:
                 latest = spans.latest(stacks.times)
-                inside &= (spans.starts[latest] <= stacks.times) & (stacks.times <= spans.ends[latest])
-            sums = np.bincount(column[inside], amounts[inside], len(STATES) + 3).astype(float)
-            sums[len(STATES)] = stacks.samples[inside & (column < len(STATES))].sum()
-            self._splits[name] += sums
+                inside = (spans.starts[latest] <= stacks.times) & (stacks.times <= spans.ends[latest])
+            seconds = np.bincount(group[inside], stacks.seconds[inside], len(keys))
+            samples = np.bincount(group[inside], stacks.samples[inside], len(keys))
+            for key, sums in zip(keys, zip(seconds, samples)):
+                self._splits[name][key] += sums
+
+    def _add_places(self, stacks: NodeStacks, readings: Readings) -> None:
+        weights = stacks.seconds, stacks.seconds * gpu_idling(stacks, readings), stacks.samples
+        for who, stack, (seconds, idle_seconds, samples) in stacks.sums(*weights):
+            frame, call = hot_spot(stack)
+            fits = Place(frame, who.worker) in self._places or len(self._places) < MAX_STACKS
+            spent = self._places[Place(frame if fits else OTHER, who.worker)]
+            spent.seconds += seconds
+            spent.idle_seconds += idle_seconds
+            spent.samples += samples
+            spent.calls[call] += seconds
 
     def fill(self, summary: Summary) -> None:
-        splits = (_split(name, sums.tolist()) for name, sums in self._splits.items())
+        splits = (_split(name, sums) for name, sums in self._splits.items())
         summary.time_splits = [each for each in splits if each]
         summary.time_split = next((each.percent for each in summary.time_splits if each.phase is None), None)
         summary.ranks = sorted(self._ranks, key=lambda each: (each.rank is None, each.rank, each.node))
         for worker in (False, True):
-            summary.hotspots += self._hotspots({p: s for p, s in self._places.items() if p.worker == worker})
+            summary.hotspots += _hotspots({p: s for p, s in self._places.items() if p.worker == worker})
 
-    def _hotspots(self, places: dict[Place, Array]) -> list[Hotspot]:
-        seconds, idle, _ = sum(places.values(), np.zeros(3)).tolist()
-        idle = idle if idle >= _SOME_IDLING * seconds else 0
-        heaviest = sorted(
-            places, key=lambda p: -max(places[p][0] / (seconds or 1), idle and places[p][1] / idle)
+
+def _flame_path(who: Who, stack: Stack) -> tuple[str, ...]:
+    root = f"{who.program}, workers" if who.worker else who.program
+    return (root, *filter(None, [stack.state]), *map(frame_text, stack.frames))
+
+
+def _hotspots(places: dict[Place, _Spent]) -> Iterator[Hotspot]:
+    """Yields the places with the largest shares of all the time, or of that in which the GPUs idled."""
+    seconds = sum(spent.seconds for spent in places.values())
+    idle = sum(spent.idle_seconds for spent in places.values())
+    idled = idle > 0 and idle >= _SOME_IDLING * seconds
+
+    def weight(place: Place) -> float:
+        return max(places[place].seconds / seconds, places[place].idle_seconds / idle if idled else 0)
+
+    heaviest = sorted((place for place in places if places[place].seconds > 0), key=weight, reverse=True)
+    for place in sorted(heaviest[:MOST_HOTSPOTS], key=lambda place: -places[place].seconds):
+        frame, spent = place.frame, places[place]
+        call = max(spent.calls, key=spent.calls.__getitem__)
+        yield Hotspot(
+            short_name(frame.function) or None,
+            frame.file or None,
+            frame.line or None,
+            place.worker,
+            100 * spent.seconds / seconds,
+            100 * spent.idle_seconds / idle if idled else None,
+            int(spent.samples),
+            frame_text(call._replace(line=0)) if call else None,
         )
-        return [
-            Hotspot(
-                short_name(place.frame.function) or None,
-                place.frame.file or None,
-                place.frame.line or None,
-                place.worker,
-                100 * float(places[place][0]) / seconds,
-                100 * float(places[place][1]) / idle if idle else None,
-                int(places[place][2]),
-                _callee_text(max(self._callees[place], key=self._callees[place].__getitem__)),
-            )
-            for place in sorted(heaviest[:MOST_HOTSPOTS], key=lambda place: -places[place][0])
-            if places[place][0] > 0
-        ]
 
 
-def _callee_text(frame: Frame | None) -> str | None:
-    return frame and f"{frame.function} ({os.path.basename(frame.file)})"
-
-
-def _split(phase: str | None, sums: list[float]) -> TimeSplit | None:
-    *seconds, samples, cycles, instructions = sums
-    if not (whole := sum(seconds)):
+def _split(phase: str | None, sums: dict[str, Array]) -> TimeSplit | None:
+    seconds = {state: float(sums[state][0]) for state in STATES}
+    if not (whole := sum(seconds.values())):
         return None
-    percents: dict[str, float | None] = {state: 100 * each / whole for state, each in zip(STATES, seconds)}
+    percents: dict[str, float | None] = {state: 100 * each / whole for state, each in seconds.items()}
     if percents[UNKNOWN]:  # what was seen of these would be only a part
         percents[UNKNOWN] = sum(percents[state] or 0 for state in (UNKNOWN, COMPUTE, MPI, GPU))
         percents.update(dict.fromkeys((COMPUTE, MPI, GPU)))
-    return TimeSplit(phase, int(samples), percents, instructions / cycles if cycles else None)
+    samples = sum(int(sums[state][1]) for state in STATES)
+    cycles, instructions = float(sums["cycles"][1]), float(sums["instructions"][1])
+    return TimeSplit(phase, samples, percents, instructions / cycles if cycles else None)
 
 
-def rank_usages(node: str, ranks: NodeStacks) -> list[RankUsage]:
-    """Each rank's share of time in MPI, and how much that varies from one moment to the next."""
-    in_mpi = ranks.of_stacks(each.state == MPI for each in ranks.stacks)
-    hidden = ranks.of_stacks(each.state == UNKNOWN for each in ranks.stacks)
-    usages = []
-    for rank in {ranks.whos[each].rank for each in np.unique(ranks.who).tolist()}:
-        own = ranks.of_whos(who.rank == rank for who in ranks.whos)
-        moments = np.unique(ranks.times[own], return_inverse=True)[1]
-        seconds, waited = (np.bincount(moments, (ranks.seconds * each)[own]) for each in (1, in_mpi))
+def _rank_usages(ranks: NodeStacks) -> Iterator[RankUsage]:
+    """Yields each rank's share of time in MPI, and how much that varies from one moment to the next."""
+    in_mpi = ranks.where(lambda stack: stack.state == MPI)
+    hidden = ranks.where(lambda stack: stack.state == UNKNOWN)
+    numbers, group = ranks.groups(lambda who, _: who.rank)
+    for place, rank in enumerate(numbers):
+        own = ranks.only(rows := group == place)
+        moments = np.unique(own.times, return_inverse=True)[1]
+        seconds = np.bincount(moments, own.seconds)
+        waited = np.bincount(moments, np.where(in_mpi[rows], own.seconds, 0))
         if (whole := float(seconds.sum())) > 0:
             share = float(waited.sum()) / whole
             variance = float(seconds @ (waited / np.maximum(seconds, 1e-9) - share) ** 2) / whole
-            percent = None if hidden[own].any() else 100 * share
-            pid = ranks.whos[int(np.bincount(ranks.who[own], ranks.seconds[own]).argmax())].pid
+            percent = None if hidden[rows].any() else 100 * share
+            pid = own.whos[int(np.bincount(own.who, own.seconds).argmax())].pid
             moments_worth = whole**2 / float(seconds @ seconds)
-            usages.append(
-                RankUsage(
-                    rank, node, pid, percent, int(ranks.samples[own].sum()), whole, moments_worth, variance
-                )
+            yield RankUsage(
+                rank, own.node, pid, percent, int(own.samples.sum()), whole, moments_worth, variance
             )
-    return usages

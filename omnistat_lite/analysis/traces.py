@@ -1,28 +1,19 @@
-"""One node's kernel traces, summed from their profile rows a block at a time."""
+"""Sums one node's kernel traces from the profile table, a block at a time."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from omnistat_lite.analysis.geometry import Array, Indices
+from omnistat_lite.analysis.geometry import Array
+from omnistat_lite.analysis.profile import Profile
 from omnistat_lite.analysis.readings import Mask, Values
 from omnistat_lite.analysis.window import Window
 from omnistat_lite.journal.block import MALFORMED
-from omnistat_lite.journal.profile import (
-    ANYTHING,
-    BUSY,
-    COMPUTING,
-    LAUNCHING,
-    TRACED,
-    WORKING,
-    Gpu,
-    Rows,
-    gpu_of,
-    stack_of,
-)
+from omnistat_lite.journal.profile import ANYTHING, BUSY, COMPUTING, LAUNCHING, TRACED, WORKING, Gpu
 
 MOST_NAMES = 1000
 _UNIONS = (COMPUTING, WORKING, ANYTHING, LAUNCHING, TRACED)
@@ -31,7 +22,7 @@ _SLACK_MS = 10  # a GPU's clock is only translated to the host's
 
 @dataclass
 class Runs:
-    """What ran under one name."""
+    """The count and the time of what ran under one name."""
 
     count: float = 0
     seconds: float = 0
@@ -80,71 +71,77 @@ class GpuTrace:
     runs: NamedRuns = field(default_factory=NamedRuns)
 
     def seconds_of(self, union: str) -> Array:
-        """Processes that share a GPU are added up, and so a union is held to what is possible."""
+        """Returns how much of each second a union covered. Processes that share a GPU are added up."""
         covered = self.unions[_UNIONS.index(union)].astype(float)
         return np.where(self.cut, 0, np.clip(covered, 0, np.clip(self.unions[-1], 0, 1)))
 
     @property
     def times(self) -> Array:
-        """The middle of each second, in milliseconds."""
+        """Returns the middle of each second, in milliseconds."""
         return 1000.0 * (self.first_second + np.arange(len(self.cut))) + 500
 
 
 class NodeTraces:
     """The sums of all kernel traces on one node, by GPU."""
 
-    def __init__(self, window: Window, blocks: Iterable[Rows]) -> None:
+    def __init__(self, window: Window, tables: Iterable[Profile[Gpu]]) -> None:
         self.gpus: dict[str, GpuTrace] = {}
         self.traces: set[str] = set()
         self.unmatched = False  # some rows have no times
         self.at_edges = 0  # runs that cannot be told to lie inside the report's time or outside it
         self._window = window
-        for rows in blocks:
-            try:
-                self._add(rows)
-            except MALFORMED:
-                continue
+        for table in tables:
+            with contextlib.suppress(*MALFORMED):
+                self._add(table)
 
-    def _add(self, rows: Rows) -> None:
-        ends = np.frombuffer(rows.times, "<i8").astype(float)
-        who, stack, counts, ns, spans = np.frombuffer(rows.values).reshape(-1, 5).T
-        inside, outside = self._place(ends - spans, ends + 1)
-        pairs, places = np.unique(who * len(rows.names) + stack, return_inverse=True)
-        columns = (inside * counts, inside * ns / 1e9, ~(inside | outside) * counts)
-        sums = np.array([np.bincount(places, each) for each in columns]).T.tolist()
-        for place, (pair, (count, seconds, unsure)) in enumerate(zip(pairs.astype(int).tolist(), sums)):
-            gpu, what = (
-                gpu_of(rows.names[pair // len(rows.names)]),
-                stack_of(rows.names[pair % len(rows.names)]),
-            )
-            trace, name = self._trace_of(gpu), what.frames[0].function
-            if what.state == BUSY:
-                own = places == place
-                self._add_union(trace, name, (ends[own] // 1000).astype(int), ns[own] / 1e9, inside[own])
-            elif (count or unsure) and (gpu.timed or not self._window.part):
-                trace.runs.add(what.state, name, Runs(count, seconds, unsure > 0))
+    def _add(self, table: Profile[Gpu]) -> None:
+        for gpu in table.whos:
+            self._note(gpu)
+        busy = table.where(lambda stack: stack.state == BUSY)
+        self._add_unions(table.only(busy))
+        self._add_runs(table.only(~busy))
+
+    def _add_runs(self, table: Profile[Gpu]) -> None:
+        inside, outside = self._place(table)
+        weights = (
+            np.where(inside, table.samples, 0),
+            np.where(inside, table.seconds, 0),
+            np.where(inside | outside, 0, table.samples),
+        )
+        for gpu, what, (count, seconds, unsure) in table.sums(*weights):
+            if (count or unsure) and (gpu.timed or not self._window.part):
+                runs = Runs(count, seconds, unsure > 0)
+                self.gpus[_card(gpu)].runs.add(what.state, what.frames[0].function, runs)
                 self.at_edges += round(unsure)
 
-    def _place(self, starts: Array, ends: Array) -> tuple[Mask, Mask]:
-        """Which rows lie wholly inside the report's time, and which wholly outside it."""
+    def _add_unions(self, table: Profile[Gpu]) -> None:
+        inside, _ = self._place(table)
+        keys, group = table.groups(lambda gpu, what: (_card(gpu), what.frames[0].function))
+        for place, (card, union) in enumerate(keys):
+            trace = self.gpus[card]
+            seconds = (table.times // 1000).astype(int) - trace.first_second
+            own = (group == place) & (seconds >= 0) & (seconds < len(trace.cut))
+            np.add.at(trace.unions[_UNIONS.index(union)], seconds[own], table.seconds[own])
+            trace.cut[seconds[own & ~inside]] = True
+
+    def _place(self, table: Profile[Gpu]) -> tuple[Mask, Mask]:
+        """Tells which rows lie wholly inside the report's time, and which wholly outside it."""
+        starts, ends = table.times - table.span_ms, table.times + 1
         if not self._window.part:
             return np.ones(len(ends), bool), np.zeros(len(ends), bool)
         within_ms = 1000 * (self._window.elapsed(ends) - self._window.elapsed(starts))
         mostly = within_ms > (ends - starts) / 2
         return mostly & (ends - starts - within_ms <= _SLACK_MS), ~mostly & (within_ms <= _SLACK_MS)
 
-    def _trace_of(self, gpu: Gpu) -> GpuTrace:
+    def _note(self, gpu: Gpu) -> None:
         self.traces.add(gpu.trace)
         self.unmatched |= not gpu.timed
-        if (card := gpu.card or "?") not in self.gpus:
+        if (card := _card(gpu)) not in self.gpus:
             spans = self._window.spans
             first, last = int(spans.starts[0] // 1000), int(spans.ends[-1] // 1000)
             unions = np.zeros((len(_UNIONS), last - first + 1), np.float32)
             self.gpus[card] = GpuTrace(first, unions, np.zeros(last - first + 1, bool))
-        return self.gpus[card]
 
-    def _add_union(self, trace: GpuTrace, name: str, seconds: Indices, covered: Array, inside: Mask) -> None:
-        places = seconds - trace.first_second
-        fits = (places >= 0) & (places < len(trace.cut))
-        np.add.at(trace.unions[_UNIONS.index(name)], places[fits], covered[fits])
-        trace.cut[places[fits & ~inside]] = True
+
+def _card(gpu: Gpu) -> str:
+    return gpu.card or "?"

@@ -1,4 +1,4 @@
-"""Evidence from a node's stacks: where its code was, and when its ranks made no progress."""
+"""Gathers evidence from a node's stacks: where its code was, and when its ranks made no progress."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from omnistat_lite.analysis.profile import NodeStacks
 from omnistat_lite.analysis.readings import Mask, Readings
-from omnistat_lite.analysis.stacks import NodeStacks, Place, pointed_at, whereabouts
+from omnistat_lite.analysis.stacks import Place, own_frame, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
@@ -19,7 +20,7 @@ _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
 
 @dataclass
 class Tally:
-    """Seconds by place, of the few heaviest places."""
+    """The seconds that were spent at each of the few heaviest places."""
 
     places: Counter[Place] = field(default_factory=Counter)
     seconds: Counter[bool] = field(default_factory=Counter)  # in all, of workers and of the others
@@ -42,9 +43,8 @@ class Code:
     idle_in_mpi: float = 0  # the share of the ranks' time that was in MPI while the GPUs idled
     has_ranks: bool = False
     standstills: list[Stretch] = field(default_factory=list)  # in which none of its ranks got on
-    waiting: dict[Stretch, dict[Who, str]] = field(
-        default_factory=dict
-    )  # where each was in those and in pauses
+    # Where each process was during those, and during pauses
+    waiting: dict[Stretch, dict[Who, str]] = field(default_factory=dict)
 
 
 def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: list[Pause]) -> Code:
@@ -58,8 +58,8 @@ def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: li
     if starts := [pause for pause in pauses if pause.kind == "start"]:
         code.start = _tally(telling.only((starts[-1].start <= elapsed) & (elapsed <= starts[-1].end)))
     if ranks.seconds.sum() > 0:
-        in_mpi = ranks.of_stacks(each.state == MPI for each in ranks.stacks)
-        code.idle_in_mpi = float(ranks.seconds @ (in_mpi * gpu_idling(ranks, readings)) / ranks.seconds.sum())
+        waits = ranks.only(ranks.where(lambda stack: stack.state == MPI))
+        code.idle_in_mpi = float(waits.seconds @ gpu_idling(waits, readings) / ranks.seconds.sum())
         code.has_ranks, code.standstills = True, _standstills(ranks, readings)
     rests = sorted((p for p in pauses if p.kind != "start"), key=lambda pause: -pause.seconds)
     for start, end in [*code.standstills, *((p.start, p.end) for p in rests[:_KEPT_STRETCHES])]:
@@ -73,7 +73,7 @@ def _tally(stacks: NodeStacks, while_idle: Readings | None = None) -> Tally:
     for who, stack, (seconds, samples) in stacks.sums(stacks.seconds * weights, stacks.samples * weights):
         tally.seconds[who.worker] += seconds  # type: ignore[assignment]
         tally.samples += samples
-        if (frame := pointed_at(stack)[0]).function and stack.state != MPI:
+        if (frame := own_frame(stack)).function and stack.state != MPI:
             tally.places[Place(frame, who.worker)] += seconds  # type: ignore[assignment]
     heaviest = [place for place, _ in tally.places.most_common()]
     kept = [p for worker in (False, True) for p in [p for p in heaviest if p.worker == worker][:_KEPT_PLACES]]
@@ -82,11 +82,11 @@ def _tally(stacks: NodeStacks, while_idle: Readings | None = None) -> Tally:
 
 
 def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
-    """For each main process, the place that has most of its time, if one has."""
+    """Returns for each main process the place that has most of its time, if one has."""
     places: dict[Who, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for who, stack, (seconds,) in stacks.sums(stacks.seconds):
         if not who.worker and stack.state != CORE:
-            places[who._replace(mpi=False)][whereabouts(stack)] += seconds
+            places[who.process][whereabouts(stack)] += seconds
     return {
         who: place
         for who, own in places.items()
@@ -96,9 +96,9 @@ def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
 
 
 def _standstills(ranks: NodeStacks, readings: Readings) -> list[Stretch]:
-    """The longest stretches in which every rank was seen, and none got on."""
+    """Returns the longest stretches in which every rank was seen, and none got on."""
     moments, moment = np.unique(ranks.times, return_inverse=True)
-    stirs = np.bincount(moment, ~ranks.of_stacks(each.still for each in ranks.stacks)) > 0
+    stirs = np.bincount(moment, ranks.where(lambda stack: not stack.still)) > 0
     flags = np.r_[False, ~stirs, False]
     edges = np.flatnonzero(flags[1:] != flags[:-1])
     elapsed = readings.window.elapsed(moments)

@@ -1,4 +1,4 @@
-"""Profile blocks: a table of names, and rows that say who was where, and for how long."""
+"""Writes and finds profile blocks, whose rows say who was where, and for how long."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import functools
 import itertools
 import json
 import re
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -41,7 +40,10 @@ MAX_STACKS_PER_BLOCK = 300
 _PROFILE_WRITER, _KERNEL_WRITER, _CHECKPOINT_WRITER = 1 << 62, 1 << 61, 1 << 60
 _KERNEL_BLOCK_BYTES = 1 << 19  # JSON's escapes can make twelve times as much of it
 _ROW_BYTES = 48
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[0-9.]+t?/|^<frozen|/bin/[^./]+$")
+_INSTALLED = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python[0-9.]+t?/|^<frozen|/bin/[^./]+$"
+    r"|^/usr/(include|lib/gcc|src/debug)/|/include/c\+\+/|(^|/)sysdeps/|^/rustc/|/\.cargo/registry/"
+)
 _NAMES = f"{UNINDEXED}names"
 _FOLLOWS, _FOLLOWS_WITHIN = re.compile(rb'"tables":\[\[\["#names ([0-9]{1,19})"'), 1024
 _CHECKPOINT = f"{UNINDEXED}stacks_since"
@@ -49,7 +51,7 @@ _COLUMNS = tuple(UNINDEXED + name for name in ("who", "stack", "count", "ns", "s
 
 
 class Frame(NamedTuple):
-    """One function of a stack, with its file and line."""
+    """One function of a stack, in Python or compiled, with its file and line where those are known."""
 
     function: str  # empty where the library has no name for it
     file: str = ""  # a source file, or a library
@@ -57,7 +59,7 @@ class Frame(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        """Whether it is a line of the user's Python code, and not of an installed package."""
+        """Tells whether it is a line of the user's code, and not of a package, the compiler or the system."""
         return self.line > 0 and not _INSTALLED.search(self.file)
 
 
@@ -65,13 +67,19 @@ OTHER = Frame("other")
 
 
 class Who(NamedTuple):
-    """One process."""
+    """One process, or one of its threads."""
 
     pid: int
     program: str
     rank: int | None = None
     worker: bool = False  # a child that works for another process, such as a data loader
     mpi: bool = False
+    thread: int = 0  # 0 stands for the whole process
+
+    @property
+    def process(self) -> Who:
+        """Is the same for all threads of a process, before it has loaded MPI and after."""
+        return self._replace(mpi=False, thread=0)
 
 
 class Gpu(NamedTuple):
@@ -92,6 +100,11 @@ class Stack(NamedTuple):
 
     def as_other(self) -> Stack:
         return self._replace(frames=(OTHER,))
+
+    @property
+    def is_kernel(self) -> bool:
+        """Tells whether it names a GPU's kernel, and not a copy or a union of intervals."""
+        return self.source == KERNEL and self.state in (COMPUTE, COMMUNICATION)
 
 
 # Stands before and after what a node saw on request. Its `Who` has the request as its program.
@@ -124,7 +137,7 @@ def new_profile_writer() -> int:
 def pack_rows(
     writer: int, stamp: int, labels: dict[str, str], rows: Sequence[Row], follows: int = 0
 ) -> Block:
-    """Each block names all that it uses, so a lost one costs only itself. `follows` is the last stamp."""
+    """Packs rows with all their names, so a lost block costs only itself. `follows` is the last stamp."""
     weights: Counter[Stack] = Counter()
     for row in rows:
         weights[row.stack] += row.ns
@@ -147,8 +160,14 @@ def _pack(writer: int, stamp: int, follows: int, labels: dict[str, str], rows: I
     for time_ms, who, stack, *figures in rows:
         table.times.append(time_ms)
         table.values += [*(numbers.setdefault(each, len(numbers)) for each in (who, stack)), *figures]
-    names = Table((f"{_NAMES} {follows}", *(json.dumps(each, separators=(",", ":")) for each in numbers)))
+    names = Table((f"{_NAMES} {follows}", *map(_name, numbers)))
     return Block.pack(writer, stamp, labels, [names, table])
+
+
+def _name(named: Who | Gpu | Stack) -> str:
+    """Returns the name as it is stored. That of a whole process has no thread."""
+    fields = named[:-1] if isinstance(named, Who) and not named.thread else named
+    return json.dumps(fields, separators=(",", ":"))
 
 
 class KernelPacker:
@@ -222,7 +241,7 @@ class ProfileReader:
         return bool(self._folders) and not self._since_ms
 
     def read(self, node: str, *, kernels: bool = False) -> Iterator[Rows]:
-        """The blocks of stacks, or else those of kernels."""
+        """Yields a node's blocks of stacks, or else those of kernels."""
         wanted, seen = _KERNEL_WRITER if kernels else _PROFILE_WRITER, set()
         own = (path for path in self._own.get(file_name(node), ()) if _writer_of(path) & wanted)
         for block in itertools.chain(self._blocks(own), self._forwarded.get(node, ())):
@@ -238,32 +257,25 @@ class ProfileReader:
             chains[writer].began_ms, chains[writer].written_ms = began_ms, written_ms
         return [loss for chain in chains.values() for loss in chain.losses()]
 
-    def lost_kernels(self, node: str, indexed: Mapping[str, tuple[float, Loss]]) -> list[Loss]:
-        """`indexed` has each trace's runs and stretch as the index knows them, which is never more."""
-        runs: Counter[str] = Counter()
-        writers: dict[str, int] = {}
+    def lost_kernels(self, node: str, indexed: Mapping[str, object]) -> list[Loss]:
+        return [loss for chain in self.kernel_chains(node).values() for loss in chain.losses()]
 
-        def count(block: Block, chain: Chain) -> None:
+    def kernel_chains(
+        self, node: str, on_rows: Callable[[Rows, Chain], None] = lambda rows, chain: None
+    ) -> dict[int, Chain]:
+        """Returns what is left of each writer's blocks of kernels, and shows each block to `on_rows`."""
+
+        def take(block: Block, chain: Chain) -> None:
             if rows := _unpacked(block)[1]:
-                runs.update(own := _runs_in(rows))
-                writers.update(dict.fromkeys(own, block.writer))
+                on_rows(rows, chain)
                 if _ROW_BYTES * len(rows.times) // 8 + sum(map(len, rows.names)) >= _KERNEL_BLOCK_BYTES:
                     chain.continued.add(block.stamp)
 
-        chains = self._chains(node, _KERNEL_WRITER, count)
-        losses = [loss for chain in chains.values() for loss in chain.losses()]
-        for trace, (total, stretch) in indexed.items():
-            if runs[trace] >= total:
-                continue
-            if trace in writers:
-                losses += chains[writers[trace]].shortfall(stretch)
-            elif self._keeps_kernels_as_rows:
-                losses.append(stretch)
-        return losses
+        return self._chains(node, _KERNEL_WRITER, take)
 
     @functools.cached_property
-    def _keeps_kernels_as_rows(self) -> bool:
-        """An older folder has them in its journals instead."""
+    def keeps_kernels_as_rows(self) -> bool:
+        """Tells whether kernels are profile rows here. An older folder has them in its journals instead."""
         segments = [path for folder in self._folders for path in list_segments(folder / "journal")]
         for block in (block for path in segments for block in filter(None, read_segment(path))):
             with contextlib.suppress(*MALFORMED):
@@ -308,18 +320,6 @@ class ProfileReader:
             for block in filter(None, read_segment(path, {path: self._passed.get(path, 0)})):
                 if block.stamp >= self._since_ms:
                     yield block
-
-
-def _runs_in(rows: Rows) -> Counter[str]:
-    """How many kernels ran, by trace."""
-    pairs: Counter[tuple[float, float]] = Counter()
-    for who, stack, count, _, _ in struct.iter_unpack("<5d", rows.values):
-        pairs[who, stack] += count
-    runs: Counter[str] = Counter()
-    for (who, stack), count in pairs.items():
-        if stack_of(rows.names[int(stack)]).state in (COMPUTE, COMMUNICATION):
-            runs[gpu_of(rows.names[int(who)]).trace] += count
-    return runs
 
 
 def _writer_of(segment: Path) -> int:

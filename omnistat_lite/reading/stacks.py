@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from omnistat_lite.analysis.listing import state_of
-from omnistat_lite.analysis.stacks import NodeStacks
+from omnistat_lite.analysis.profile import NodeStacks
 from omnistat_lite.errors import describe, warn
 from omnistat_lite.job.folder import Recording, replacing
 from omnistat_lite.journal.profile import ProfileReader
@@ -19,31 +20,28 @@ _CLOCKS_DIFFER_MS = 300_000
 _RECENT_MS = 300_000
 
 
-def recent_stacks(recording: Recording, fresh: bool = True) -> list[tuple[str, NodeStacks]]:
-    """By node. They are those since the request, or where it has no answer, those of the last minutes."""
-    folder, nodes = recording.folder, list(recording.job.nodes)
-    answers = (
-        _ask(recording) if fresh and state_of(recording) == "running" and folder.profiles.is_dir() else {}
-    )
+def recent_stacks(recording: Recording, fresh: bool = True) -> Iterator[NodeStacks]:
+    """Yields each node's stacks since the request, or where it has no answer, those of its last minutes."""
     running = state_of(recording) == "running"
-    parts = [journal.parent for journal in journals_of(recording)]
-    profiles = ProfileReader(parts, running * (int(time.time() * 1000) - 2 * _RECENT_MS))
-    return [(node, answers.get(node) or _last_of(NodeStacks.of(profiles.read(node)))) for node in nodes]
+    since_ms = int(time.time() * 1000) - _CLOCKS_DIFFER_MS - _RECENT_MS if running else 0
+    passed: dict[Path, int] = {}
+    asks = fresh and running and recording.folder.profiles.is_dir()
+    answered = _ask(recording, since_ms, passed) if asks else {}
+    profiles = ProfileReader((journal.parent for journal in journals_of(recording)), since_ms, passed)
+    for node in recording.job.nodes:
+        if stacks := NodeStacks.of(profiles.read(node), node):
+            yield stacks.only(stacks.times >= answered.get(node, stacks.times[-1] - _RECENT_MS))
 
 
-def _last_of(stacks: NodeStacks) -> NodeStacks:
-    return stacks.only(stacks.times >= stacks.times[-1] - _RECENT_MS) if len(stacks) else stacks
-
-
-def _ask(recording: Recording) -> dict[str, NodeStacks]:
-    request, since_ms = os.urandom(8).hex(), int(time.time() * 1000) - _CLOCKS_DIFFER_MS
+def _ask(recording: Recording, since_ms: int, passed: dict[Path, int]) -> dict[str, float]:
+    """Asks for fresh stacks, and returns when each node that has answered began to take them."""
+    request = os.urandom(8).hex()
     try:
         with replacing(recording.folder.stacks_request) as draft:
             draft.write_text(request)
     except OSError as error:
         warn(f"cannot ask the job for fresh stacks ({describe(error)}), so these are its last ones")
         return {}
-    passed: dict[Path, int] = {}
     answers, deadline = {}, time.monotonic() + PATIENCE_SECONDS
     while (waiting := [n for n in recording.job.nodes if n not in answers]) and time.monotonic() < deadline:
         time.sleep(0.5)
@@ -53,9 +51,9 @@ def _ask(recording: Recording) -> dict[str, NodeStacks]:
             if any(json.dumps(request) in name for rows in blocks for name in rows.names):
                 stacks = NodeStacks.of(blocks)
                 # An answer has a row at its start, and one at its end.
-                began = stacks.times[stacks.of_whos(who.program == request for who in stacks.whos)]
+                began = stacks.times[stacks.whose(lambda who: who.program == request)]
                 if len(began) > 1:
-                    answers[node] = stacks.only(stacks.times >= began[0])
+                    answers[node] = float(began[0])
     if waiting:
         warn(f"{len(waiting):,} of the job's nodes did not answer, so theirs are older stacks")
     return answers

@@ -1,4 +1,4 @@
-"""Every kernel's totals as CSV."""
+"""Writes every kernel's totals as CSV."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import contextlib
 import csv
 import itertools
 import sqlite3
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from omnistat_lite.analysis.profile import kernel_tables
 from omnistat_lite.errors import OmnistatError, warn
 from omnistat_lite.journal.block import MALFORMED
 from omnistat_lite.journal.kernel_totals import ledger_entries
-from omnistat_lite.journal.profile import COMMUNICATION, COMPUTE, ProfileReader, gpu_of, stack_of
+from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.journal.segment import list_segments, read_segment
 from omnistat_lite.report.query_result import inert
 
@@ -22,7 +22,7 @@ _Entry = tuple[str, str, str, int, int]  # node, card, kernel, dispatches and na
 
 
 def write_kernels(journals: Sequence[Path], nodes: Iterable[str], file: TextIO) -> None:
-    """Heaviest first. SQLite sums them in a temporary file, since there may be any number."""
+    """Writes the heaviest first. SQLite sums them in a temporary file, since there may be any number."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(("instance", "card", "kernel", "dispatches", "duration_ns"))
     try:
@@ -43,17 +43,14 @@ def write_kernels(journals: Sequence[Path], nodes: Iterable[str], file: TextIO) 
 def _rows(journals: Sequence[Path], nodes: Iterable[str]) -> Iterator[_Entry]:
     profiles = ProfileReader(journal.parent for journal in journals)
     for node in nodes:
-        for names, _, values in profiles.read(node, kernels=True):
-            sums: dict[tuple[float, float], list[int]] = {}
-            for who, stack, count, ns, _ in struct.iter_unpack("<5d", values):
-                own = sums.setdefault((who, stack), [0, 0])
-                own[:] = own[0] + int(count), own[1] + int(ns)
-            for (who, stack), (count, ns) in sums.items():
-                if (kernel := stack_of(names[int(stack)])).state in (COMPUTE, COMMUNICATION):
-                    yield node, gpu_of(names[int(who)]).card, kernel.frames[0].function, count, ns
+        for table in kernel_tables(node, profiles.read(node, kernels=True)):
+            for gpu, stack, (count, ns) in table.sums(table.samples, table.ns):
+                if stack.is_kernel:
+                    yield node, gpu.card, stack.frames[0].function, int(count), int(ns)
 
 
 def _ledgers(journals: Iterable[Path]) -> Iterator[_Entry]:
+    """Yields the kernels of an older folder, which has them in its journals."""
     seen: set[tuple[int, int]] = set()  # a block may have come two ways
     for segment in (segment for journal in journals for segment in list_segments(journal)):
         damaged = False

@@ -5,7 +5,7 @@ import random
 import pytest
 from support.in_memory import Run
 
-from omnistat_lite.analysis.stacks import NodeStacks
+from omnistat_lite.analysis.profile import NodeStacks
 from omnistat_lite.journal.profile import (
     MAX_STACKS_PER_BLOCK,
     OTHER,
