@@ -116,17 +116,13 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
     """Two lines a job, since a name and a finding do not fit beside the figures in 80 columns."""
     out, rows = Terminal(file), _rows(jobs, fold_arrays)
     drawn = [_array_row(row) if fold_arrays and row[0].array else _job_row(row[0]) for row in rows]
-    headings = list(zip(("", "Job"), ("", "State"), *_HEADINGS))
-    widths = [max(map(len, column)) for column in zip(*headings, *(cells for cells, _ in drawn))]
-    gap = " " * (2 if sum(widths) + 2 * (len(widths) - 1) <= out.width else 1)
-
-    def aligned(cells: Sequence[str]) -> str:
-        return gap.join(c.ljust(w) if i < 2 else c.rjust(w) for i, (c, w) in enumerate(zip(cells, widths)))
-
-    for heading in headings:
-        out.line(out.text(aligned(heading), "dim"))
-    for row, (cells, remark) in zip(rows, drawn):
-        out.line(out.text(aligned(cells)))
+    headings = zip(("", "Job"), ("", "State"), *_HEADINGS)
+    body = ([str(cell) for cell in cells] for cells, _ in drawn)
+    upper, lower, *lines = out.aligned([*headings, *body], out.width, words=2)
+    out.line(Text(upper, "dim"))
+    out.line(Text(lower, "dim"))
+    for row, figures, (_, remark) in zip(rows, lines, drawn):
+        out.line(Text(figures))
         worst = _worst(row)
         finding = f"{worst.figures.finding_severity}: {worst.figures.finding_rule}" if worst else ""
         words = "  ".join(

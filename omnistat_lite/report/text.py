@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import accumulate, chain
 from typing import NamedTuple, TextIO
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from omnistat_lite.analysis.finding import Finding
@@ -146,36 +147,34 @@ def print_sections(out: Terminal, sections: list[Section]) -> None:
 
 
 def _print_tiles(out: Terminal, tiles: list[Tile]) -> None:
-    labels = max(len(tile.label) for tile in tiles)
-    values = max(len(str(tile.value)) for tile in tiles)
-    for tile in tiles:
-        lead = Text.assemble(f"{INDENT}{tile.label:<{labels}}  ", (f"{tile.value!s:>{values}}", "bold"), "  ")
+    for tile, line in zip(tiles, out.aligned([(each.label, str(each.value)) for each in tiles], out.width)):
+        lead = Text.assemble(INDENT, tile.label, (line[len(tile.label) :], "bold"), "  ")
         out.paragraph(
             f"!! {tile.caveat}" if tile.caveat else tile.detail, "yellow" if tile.caveat else "dim", lead
         )
 
 
 def print_table(out: Terminal, table: Table) -> None:
-    rows = [[out.text(heading[line], "dim") for heading in table.headings] for line in (0, 1)]
-    rows += [[out.text(cell, "bold" if row.strong else "") for cell in row.texts] for row in table.rows]
-    if parts := table.rows[0].parts if table.rows else None:
-        for heading, colour in zip(rows[1][1:], parts):
-            heading.append(f" {_MARKS[colour]}")
-        bars = [Text(), Text(), *(Text(_stacked(row.parts)) for row in table.rows)]
-        rows = [[row[0], bar, *row[1:]] for row, bar in zip(rows, bars)]
-    rows = rows if any(top for top, _ in table.headings) else rows[1:]
-    names, *widths = (max(cell.cell_len for cell in column) for column in zip(*rows))
-    room = out.width - len(INDENT) - sum(widths)
-    gap = 2 if names + 2 * len(widths) <= room else 1
-    names = max(4, min(names, room - gap * len(widths)))
-    for name, *figures in rows:
-        if name.cell_len > names:  # it gets a line of its own, so that the figures keep theirs
-            out.paragraph(name.plain, lead=Text(INDENT))
-            name = Text()
-        name.align("left", names)
-        for figure, width in zip(figures, widths):
-            figure.align("right", width + gap)
-        out.line(Text.assemble(INDENT, name, *figures))
+    upper, lower = map(list, zip(*table.headings))
+    body = [row.texts for row in table.rows]
+    if table.rows and table.rows[0].parts:
+        for place, colour in enumerate(table.rows[0].parts, 1):
+            lower[place] += f" {_MARKS[colour]}"
+        for cells, bar in zip([upper, lower, *body], ["", "", *(_stacked(row.parts) for row in table.rows)]):
+            cells.insert(1, bar)
+    headings = [upper, lower] if any(upper) else [lower]
+    rows = headings + body
+    styles = ["dim" for _ in headings] + ["bold" if row.strong else "" for row in table.rows]
+    room, names = out.width - len(INDENT), [out.text(row[0]).cell_len for row in rows]
+    lines = out.aligned(rows, room)
+    fitting = max(4, max(names) - (cell_len(lines[0]) - room))
+    if max(names) > fitting:  # a long name gets a line of its own, so that the figures keep theirs
+        shortened = [[" " * fitting if n > fitting else row[0], *row[1:]] for n, row in zip(names, rows)]
+        lines = out.aligned(shortened, room)
+    for row, name, line, style in zip(rows, names, lines, styles):
+        if name > fitting:
+            out.paragraph(row[0], lead=Text(INDENT))
+        out.line(Text(INDENT + line, style))
 
 
 def _stacked(parts: dict[int, float]) -> str:
