@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from omnistat_lite.analysis.listing import ListedJob
+from omnistat_lite.analysis.units import AT_LEAST
 
-# Each figure, with the least difference from the median that is worth a look.
+# The figures that a listing shows, each with the least difference from the median that is worth a look.
 NOTICEABLE = {
     "seconds": 10,
     "gpu_utilization_percent": 10,
@@ -55,7 +56,7 @@ def outliers(tasks: Sequence[ListedJob]) -> list[Outlier]:
     """Return the outliers, furthest first. Failed tasks are left out, as they would blur what is usual."""
     sound, found = [task for task in tasks if not task.failed], []
     for figure, noticeable in NOTICEABLE.items():
-        values = _values(sound, figure)
+        values = _values([task for task in sound if task.figures.quantity(figure).mark != AT_LEAST], figure)
         if len(values) < _FEWEST_PEERS:
             continue
         median = statistics.median(values.values())

@@ -9,26 +9,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
-from omnistat_lite.job.ending import ending_of
+from omnistat_lite.analysis.units import Quantity
 from omnistat_lite.job.folder import Recording, replacing
 
 FORMAT = 1
-# A headline of the first release lacks these.
-ADDED_FIGURES = (
-    "uncounted_memory",
-    "max_cpu_cores",
-    "max_gpu_memory_bytes",
-    "wasted_gpu_hours",
-    "wasted_core_hours",
-)
 _MAX_BYTES = 1 << 20
 
 
 @dataclass
 class Figures:
-    """The few figures of a job that a listing shows."""
+    """What a listing needs of a job. A field that is named after a key of FIGURES holds that figure."""
 
     state: str  # as in the summary, or "unknown"
     seconds: float | None = None
@@ -47,52 +40,35 @@ class Figures:
     max_gpu_memory_bytes: float | None = None
     wasted_gpu_hours: float | None = None  # by the finding that wastes most, since findings may overlap
     wasted_core_hours: float | None = None
+    short_of_cpu_time: bool = False
 
     @classmethod
     def of(cls, summary: Summary) -> Figures:
-        totals = summary.totals
-        worst = summary.findings[0] if summary.findings else None
-        return cls(
-            summary.job.state,
-            summary.job.seconds,
-            max((each.seconds for each in summary.attempts), default=summary.job.seconds),
-            totals.gpu_utilization_percent,
-            totals.cpu_cores_mean,
-            totals.max_memory_bytes,
-            totals.memory_allocated_bytes,
-            totals.energy_joules,
-            worst.rule if worst else None,
-            worst.severity if worst else None,
-            worst.message if worst else None,
-            summary.job.ending,
-            summary.uncounted_memory,
-            _most_cores(summary),
-            totals.max_gpu_memory_bytes,
-            *(
-                max(
-                    (getattr(each, key) or 0 for each in summary.findings),
-                    default=0 if summary.judged else None,
-                )
-                for key in ("wasted_gpu_hours", "wasted_core_hours")
-            ),
-        )
+        job, findings = summary.job, summary.findings
+        keys = (each.name for each in fields(cls) if each.name in FIGURES)
+        values: dict[str, Any] = {key: FIGURES[key].of(summary).value for key in keys}
+        for key in ("wasted_gpu_hours", "wasted_core_hours"):
+            wasted = (getattr(each, key) or 0 for each in findings)
+            values[key] = max(wasted, default=0 if summary.judged else None)
+        for key in ("rule", "severity", "message"):
+            values[f"finding_{key}"] = getattr(findings[0], key) if findings else None
+        figures = cls(job.state, ending=job.ending, uncounted_memory=summary.uncounted_memory, **values)
+        figures.longest_attempt_seconds = max((a.seconds for a in summary.attempts), default=job.seconds)
+        if nodes_short_of_cpu_time(summary):
+            figures.short_of_cpu_time, figures.max_cpu_cores = True, None
+        elif figures.max_cpu_cores is None:  # a task shorter than the interval has only its CPU time
+            timed = (
+                n.cpu_seconds / n.seconds for n in summary.nodes if n.cpu_seconds is not None and n.seconds
+            )
+            figures.max_cpu_cores = max(timed, default=None)
+        return figures
 
-
-def _most_cores(summary: Summary) -> float | None:
-    """A task that is shorter than the interval has no samples of its cores, but it has its CPU time."""
-    if nodes_short_of_cpu_time(summary):
-        return None
-    peaks = [node.cpu_cores.max for node in summary.nodes if node.cpu_cores]
-    means = [
-        node.cpu_seconds / node.seconds
-        for node in summary.nodes
-        if node.cpu_seconds is not None and node.seconds
-    ]
-    return max(peaks or means, default=None)
+    def quantity(self, key: str) -> Quantity:
+        return FIGURES[key].quantity(getattr(self, key), self.short_of_cpu_time)
 
 
 def save_headline(recordings: Sequence[Recording], summary: Summary) -> bool:
-    """Into the last attempt's folder. The journals are the record, so failing at this loses nothing."""
+    """Save the figures in the last attempt's folder. They can be made again, so failing loses nothing."""
     folder = recordings[-1].folder
     with contextlib.suppress(OSError, ValueError):
         if summary.job.state == "running" or folder.path.stat().st_uid != os.geteuid():
@@ -108,10 +84,9 @@ def save_headline(recordings: Sequence[Recording], summary: Summary) -> bool:
 
 
 def load_headline(recordings: Sequence[Recording]) -> Figures | None:
-    """None unless it is sound and sums up just these recordings, as they are now."""
+    """Return the saved figures, if they are whole and sum up just these recordings as they are now."""
     record = _read(recordings[-1])
     with contextlib.suppress(OSError, KeyError):
-        record = {"ending": ending_of(recordings[-1].job), **dict.fromkeys(ADDED_FIGURES), **record}
         saved = {each.name: record[each.name] for each in fields(Figures)}
         sound = all(_fits(saved[each.name], str(each.type)) for each in fields(Figures))
         if sound and record["covers"] == _covered(recordings):
@@ -125,9 +100,10 @@ def journal_files(recording: Recording) -> list[os.stat_result]:
 
 
 def _covered(recordings: Sequence[Recording]) -> list[list[int]]:
-    """Each recording's start and end. One with no end may only have fallen silent, so its size stands in.
+    """Return each recording's start and end, by which saved figures are known to be current.
 
-    One that was summed up with other folders has their number too, since they are not in sight everywhere.
+    One with no end may only have fallen silent, so its size stands in. One that was summed up with other
+    folders has their number too, since they are not in sight everywhere.
     """
     return [
         [each.job.start_ms, each.job.end_ms or sum(file.st_size for file in journal_files(each))]
@@ -149,6 +125,8 @@ def _read(recording: Recording) -> dict[str, Any]:
 def _fits(value: Any, annotation: str) -> bool:
     if value is None:
         return annotation.endswith("None")
+    if annotation == "bool":
+        return isinstance(value, bool)
     if annotation.startswith("str"):
         return isinstance(value, str)
     return type(value) in (int, float) and 0 <= value <= 2**64  # which NaN is not

@@ -9,32 +9,27 @@ from typing import Any, TextIO
 
 from rich.text import Text
 
-from omnistat_lite.analysis.arrays import outliers, spreads
-from omnistat_lite.analysis.headline import ADDED_FIGURES
+from omnistat_lite.analysis.arrays import NOTICEABLE, outliers, spreads
+from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.listing import ListedJob
 from omnistat_lite.analysis.needs import request_advice
 from omnistat_lite.analysis.summary import SEVERITIES
-from omnistat_lite.analysis.units import as_time, counted, show
+from omnistat_lite.analysis.units import Quantity, as_time, counted, show
 from omnistat_lite.config.settings import Thresholds
-from omnistat_lite.report.tables import Row, Section, Table
+from omnistat_lite.report.sections.words import first_few
+from omnistat_lite.report.tables import Cell, Row, Section, Table, two_lines
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import INDENT, print_sections
 from omnistat_lite.store.omnistat.jobs import OmnistatRecording
 
 FORMAT = 1
-MOST_LINES = 8
-_COLUMNS = {
-    "seconds": (("", "Duration"), "seconds"),
-    "gpu_utilization_percent": (("GPU", "busy"), "percent"),
-    "cpu_cores_mean": (("Cores", "mean"), "cores"),
-    "max_memory_bytes": (("Memory", "peak"), "bytes"),
-    "energy_joules": (("", "Energy"), "joules as Wh"),
-}
-_HEADINGS = [heading for heading, _ in _COLUMNS.values()]
+_HEADINGS = {key: two_lines(FIGURES[key].heading) for key in NOTICEABLE}
+_HEADINGS["gpu_utilization_percent"] = ("GPU", "busy")  # here no title says that it is the GPUs'
+_PUBLISHED = ("state", *NOTICEABLE, "memory_allocated_bytes", "ending")
 
 
 def _rows(jobs: Sequence[ListedJob], fold_arrays: bool) -> list[list[ListedJob]]:
-    """A job on its own, or all the tasks of an array."""
+    """Group the jobs into rows, each of one job or of all the tasks of an array."""
     rows: dict[object, list[ListedJob]] = {}
     for place, each in enumerate(jobs):
         array = each.array if fold_arrays else None
@@ -55,9 +50,7 @@ def _worst(tasks: Sequence[ListedJob]) -> ListedJob | None:
 
 def _job_json(job: ListedJob) -> dict[str, Any]:
     figures, last = asdict(job.figures), job.recordings[-1]
-    for key in ("longest_attempt_seconds", *ADDED_FIGURES):  # only the advice needs these
-        del figures[key]
-    finding = {key: figures.pop(f"finding_{key}") for key in ("rule", "severity", "message")}
+    finding = {key: figures[f"finding_{key}"] for key in ("rule", "severity", "message")}
     return {
         "id": job.id,
         "name": job.job.name,
@@ -68,7 +61,7 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "attempts": len(job.recordings),
         "exit_code": job.job.exit_code,
         "summarized": job.summarised,
-        **figures,
+        **{key: value for key, value in figures.items() if key in _PUBLISHED},
         "finding": finding if finding["rule"] else None,
     }
 
@@ -95,15 +88,15 @@ def listing_json(jobs: Sequence[ListedJob], limits: Thresholds, *, fold_arrays: 
     }
 
 
-def _job_row(job: ListedJob) -> tuple[list[str], str]:
-    figures = [show(getattr(job.figures, figure), unit) for figure, (_, unit) in _COLUMNS.items()]
+def _job_row(job: ListedJob) -> tuple[list[Cell], str]:
+    figures = [job.figures.quantity(key) for key in NOTICEABLE]
     attempts = counted(len(job.recordings), "attempt") if len(job.recordings) > 1 else ""
     origin = "by Omnistat: whole nodes" if job.job.whole_nodes_only else ""
     return [job.id, _outcome(job), *figures], "  ".join(filter(None, (attempts, origin)))
 
 
-def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[str], str]:
-    medians = [show(each.median if each else None, _COLUMNS[f][1]) for f, each in spreads(tasks).items()]
+def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[Cell], str]:
+    medians = _of_spread(tasks, "median")
     failed, states = sum(task.failed for task in tasks), {task.figures.state for task in tasks}
     state = next((each for each in ("running", "unknown") if each in states), "finished")
     remark = f"median of {counted(len(tasks), 'task')}"
@@ -113,10 +106,10 @@ def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[str], str]:
 
 
 def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool) -> None:
-    """Two lines a job, since a name and a finding do not fit beside the figures in 80 columns."""
+    """Print two lines a job, since a name and a finding do not fit beside the figures in 80 columns."""
     out, rows = Terminal(file), _rows(jobs, fold_arrays)
     drawn = [_array_row(row) if fold_arrays and row[0].array else _job_row(row[0]) for row in rows]
-    headings = zip(("", "Job"), ("", "State"), *_HEADINGS)
+    headings = zip(("", "Job"), ("", "State"), *_HEADINGS.values())
     body = ([str(cell) for cell in cells] for cells, _ in drawn)
     upper, lower, *lines = out.aligned([*headings, *body], out.width, words=2)
     out.line(Text(upper, "dim"))
@@ -149,32 +142,32 @@ def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) ->
         if task.failed
     ]
     odd = [
-        f"{each.task}: {' '.join(heading).strip()} {show(each.value, unit)}, "
+        f"{each.task}: {' '.join(_HEADINGS[each.figure]).strip()} {show(each.value, unit)}, "
         f"against a median of {show(each.median, unit)}"
         for each in outliers(tasks)
-        for heading, unit in [_COLUMNS[each.figure]]
+        for unit in [FIGURES[each.figure].unit]
     ]
     rules = Counter(task.figures.finding_rule for task in tasks if task.figures.finding_rule)
     findings = [f"{rule}: {counted(count, 'task')}" for rule, count in rules.most_common()]
     sections = [
         Section("Request", lines=[request_advice(tasks, limits)]),
         Section("Spread", spread_table(tasks)),
-        Section("Failures", lines=_first_few(failures) or ["None."]),
-        Section("Outliers", lines=_first_few(odd) or ["None."]),
+        Section("Failures", lines=first_few(failures, "--json") or ["None."]),
+        Section("Outliers", lines=first_few(odd, "--json") or ["None."]),
     ]
-    print_sections(out, sections + [Section("Each task's worst finding", lines=findings)] * bool(findings))
+    if findings:
+        sections.append(Section("Each task's worst finding", lines=findings))
+    print_sections(out, sections)
+
+
+def _of_spread(tasks: Sequence[ListedJob], pick: str) -> list[Quantity]:
+    """Return the "min", "median" or "max" of each figure. One lower bound among the tasks makes it one."""
+    short = any(task.figures.short_of_cpu_time for task in tasks)
+    return [FIGURES[key].quantity(getattr(each, pick, None), short) for key, each in spreads(tasks).items()]
 
 
 def spread_table(tasks: Sequence[ListedJob]) -> Table:
-    found = spreads(tasks)
-    rows = [
-        Row([label, *(show(getattr(found[f], pick, None), unit) for f, (_, unit) in _COLUMNS.items())])
-        for label, pick in (("Lowest", "min"), ("Median", "median"), ("Highest", "max"))
-    ]
-    counts = Row(["Tasks measured", *(show(each.tasks if each else 0, "count") for each in found.values())])
-    return Table([("", ""), *_HEADINGS], [*rows, counts])
-
-
-def _first_few(lines: list[str]) -> list[str]:
-    rest = len(lines) - MOST_LINES
-    return lines[:MOST_LINES] + [f"And {rest:,} more; --json has them all."] * (rest > 0)
+    picks = {"Lowest": "min", "Median": "median", "Highest": "max"}
+    rows = [Row([label, *_of_spread(tasks, pick)]) for label, pick in picks.items()]
+    counts = (Quantity(each.tasks if each else 0, "count") for each in spreads(tasks).values())
+    return Table([("", ""), *_HEADINGS.values()], [*rows, Row(["Tasks measured", *counts])])

@@ -4,6 +4,7 @@ import pytest
 from support.in_memory import Run
 
 from omnistat_lite import metrics
+from omnistat_lite.report.comparison import compared
 
 JOBS = {
     "serial-code": lambda: Run(seconds=600).node(1),
@@ -37,3 +38,12 @@ def test_no_advice_rests_on_a_lower_bound(rule, source):
 def test_a_few_brief_steps_cost_a_long_job_no_advice():
     run = losing(Run(seconds=3600).node(1), "step-cpu", steps=3)
     assert "serial-code" in run.rules() and "lower bound" not in run.text()
+
+
+def test_no_change_is_worked_out_from_a_lower_bound():
+    runs = Run(seconds=600).node(2), losing(Run(seconds=600).node(1), "job-cpu")
+    whole = compared(*(run.review()[0] for run in runs))[1]
+    rows = {name: figures for name, *figures in (row.texts for row in whole.table.rows)}
+    assert rows["CPU cores, mean"] == ["2", ">=1", "n/a"]
+    assert rows["CPU time"] == ["20 min", ">=10 min", "n/a"]
+    assert rows["Memory, peak"] == ["40 GiB", "40 GiB", "same"]

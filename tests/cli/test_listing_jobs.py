@@ -11,6 +11,7 @@ from support.summaries import GIB, made_up_summary
 
 from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.headline import load_headline, save_headline
+from omnistat_lite.analysis.summary import Missing
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.job.folder import JobFolder, Recording, find_recordings
@@ -189,3 +190,18 @@ def test_a_copy_of_a_folder_is_no_other_attempt(tool, name, taken_while_running)
     assert [each.folder for each in choose_job(settings, "17", True)] == [made.folder]
     requeued = recording(tool.data, "17", start_ms=2 * DAY_MS)
     assert [each.folder for each in choose_job(settings, "17", True)] == [made.folder, requeued.folder]
+
+
+def test_cores_that_are_a_lower_bound_are_listed_as_one_and_are_no_outlier(tool):
+    saved_array(tool.data, [{}] * 4)
+    short = summary_of(600)
+    short.totals.cpu_cores_mean, short.unavailable = 3, [Missing("node1", "job-cpu", "some is missing")]
+    assert save_headline([recording(tool.data, "30", aliases=["17_9"])], short)
+    assert "80% >=3 1 GiB" in " ".join(tool("jobs", "--job", "30").stdout.split())
+    array = " ".join(tool("jobs", "--job", "17").stdout.split())
+    assert "Median 10 min 80% >=42 1 GiB" in array and "Outliers None." in array
+
+
+def test_a_group_has_no_column_for_what_no_task_measured(tool):
+    saved(tool.data, "1", name="align")
+    assert "Median 10 min 80% 42 1 GiB Highest" in " ".join(tool("jobs", "--by", "name").stdout.split())

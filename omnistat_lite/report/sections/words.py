@@ -26,7 +26,7 @@ def some(names: Iterable[str]) -> str:
     return ", ".join(unique[:3]) + (f" and {len(unique) - 3:,} more" if len(unique) > 3 else "")
 
 
-def first_few(lines: list[str]) -> list[str]:
+def first_few(lines: list[str], flags: str = "report --json") -> list[str]:
     if len(lines) <= MOST_LINES + 1:
         return lines
-    return [*lines[:MOST_LINES], f"And {len(lines) - MOST_LINES:,} more; report --json has them all."]
+    return [*lines[:MOST_LINES], f"And {len(lines) - MOST_LINES:,} more; {flags} has them all."]
