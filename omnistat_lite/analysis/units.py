@@ -63,8 +63,8 @@ def _flop(value: float) -> str:
 def _in_full(value: float) -> str:
     if abs(value) < 1e9:
         return f"{value:,.12g}"
-    power = math.floor(math.log10(abs(value)))
-    return f"{value / 10.0**power:.12g}e{power}"
+    digits, _, power = f"{value:.11e}".partition("e")
+    return f"{float(digits):.12g}e{int(power)}"
 
 
 _WRITERS: dict[str, Callable[[float], str]] = {
@@ -80,7 +80,7 @@ _WRITERS: dict[str, Callable[[float], str]] = {
     "joules": lambda value: _scaled(value, 1000, ("J", "kJ", "MJ", "GJ", "TJ")),
     "joules as Wh": lambda value: _scaled(value / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh")),
     "mhz": lambda value: _scaled(value, 1000, ("MHz", "GHz")),
-    "percent": lambda value: "<1%" if 0 < value < 1 else f"{value:.0f}%",
+    "percent": lambda value: "<1%" if 0 < value < 0.995 else f"{value:.0f}%",
     "percent more": lambda value: f"{_signed(value)}%",
     "points more": lambda value: f"{_signed(value)} points",
     "seconds": _duration,

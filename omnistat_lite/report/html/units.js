@@ -1,21 +1,41 @@
 // Figures as units.py writes them, and round-numbered axes.
 "use strict";
 
+// Python rounds a number's exact value, and a tie to the even digit.
+function rounded(value, options) {
+  return new Intl.NumberFormat("en-US", { roundingMode: "halfEven", ...options }).format(value.toFixed(100));
+}
+
 function number(value) {
-  if (value > 0 && value < 0.005) return "<0.01";
-  return value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 10 ? 1 : 2 });
+  const size = Math.abs(value);
+  if (size > 0 && size < 0.005) return "<0.01";
+  return rounded(value, { maximumFractionDigits: size >= 100 ? 0 : size >= 10 ? 1 : 2 });
+}
+
+function whole(value) {
+  return rounded(value, { maximumFractionDigits: 0, useGrouping: false });
 }
 
 function scaled(value, base, names) {
   let power = 0;
-  for (; value >= 999.5 && power < names.length - 1; power++) value /= base;
+  for (; Math.abs(value) >= 999.5 && power < names.length - 1; power++) value /= base;
   return `${number(value)} ${names[power]}`;
 }
 
-// Seconds are kept however long the job, or the ticks of a zoomed axis would all read the same.
+// A plot's data is good for four digits, so more would be noise.
+function unitless(plotted) {
+  const value = Number(plotted.toPrecision(4));
+  const size = Math.abs(value);
+  if (size >= 1e9) return value.toExponential().replace("+", "");
+  if (size > 0 && size < 1e-4) return value.toExponential().replace(/e-(\d)$/, "e-0$1");
+  return value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
+}
+
+// A moment on the time axis. Its seconds are kept however long the job,
+// or the ticks of a zoomed axis would all read the same.
 function duration(seconds) {
   if (seconds < 59.95) return `${number(seconds)} s`;
-  let rest = Math.round(seconds);
+  let rest = Number(whole(seconds));
   const parts = [];
   for (const [name, length] of [
     ["d", 86400],
@@ -32,11 +52,10 @@ function duration(seconds) {
 const WRITERS = {
   bytes: (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
   "bytes/s": (value) => `${WRITERS.bytes(value)}/s`,
-  celsius: (value) => `${value.toFixed(0)} °C`,
-  "": (value) => (Math.abs(value) >= 1e9 ? Number(value.toPrecision(4)).toExponential() : `${Number(value.toPrecision(4))}`),
+  celsius: (value) => `${whole(value)} °C`,
+  "": unitless,
   mhz: (value) => scaled(value, 1000, ["MHz", "GHz"]),
-  percent: (value) => (value > 0 && value < 0.995 ? "<1%" : `${value.toFixed(0)}%`),
-  seconds: duration,
+  percent: (value) => (value > 0 && value < 0.995 ? "<1%" : `${whole(value)}%`),
   watts: (value) => scaled(value, 1000, ["W", "kW", "MW"]),
 };
 
