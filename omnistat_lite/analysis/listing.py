@@ -36,7 +36,8 @@ class ListedJob:
 
     @property
     def failed(self) -> bool:
-        return self.figures.state == "interrupted" or bool(self.job.exit_code)
+        ended_badly = self.figures.ending not in (None, "completed", "unknown")
+        return ended_badly or self.figures.state == "interrupted" or bool(self.job.exit_code)
 
 
 def list_jobs(recordings: Iterable[Recording]) -> list[ListedJob]:

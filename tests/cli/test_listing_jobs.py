@@ -11,6 +11,7 @@ from support.summaries import GIB, made_up_summary
 
 from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.headline import load_headline, save_headline
+from omnistat_lite.analysis.listing import list_jobs
 from omnistat_lite.analysis.summary import Missing
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.job.facts import Allocation, Job
@@ -205,3 +206,11 @@ def test_cores_that_are_a_lower_bound_are_listed_as_one_and_are_no_outlier(tool)
 def test_a_group_has_no_column_for_what_no_task_measured(tool):
     saved(tool.data, "1", name="align")
     assert "Median 10 min 80% 42 1 GiB Highest" in " ".join(tool("jobs", "--by", "name").stdout.split())
+
+
+@pytest.mark.parametrize("ending", ["out-of-memory", "time-limit", "stalled", "completed"])
+def test_a_task_with_no_exit_code_fails_by_its_ending(tmp_path, ending):
+    made, summary = recording(tmp_path, "1", exit_code=None), summary_of(600)  # as under start and stop
+    summary.job.ending = ending
+    assert save_headline([made], summary)
+    assert list_jobs([made])[0].failed == (ending != "completed")
