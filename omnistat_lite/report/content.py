@@ -32,15 +32,17 @@ class Content:
 
 
 def compose(summary: Summary) -> Content:
+    large = tiles(summary)
+    in_tiles = [tile.label.replace(",", "") for tile in large if tile.value.is_measured]
     return Content(
         f"Job {summary.job.id}",
         summary.job.name or "",
         Verdict.of(summary),
         summary.findings,
         next_time(summary),
-        tiles(summary),
+        large,
         _facts(summary),
-        without_blanks([section for build in SECTIONS if (section := build(summary))]),
+        without_blanks([section for build in SECTIONS if (section := build(summary))], in_tiles),
     )
 
 

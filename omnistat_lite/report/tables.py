@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar, Union
+from typing import Any, Generic, NamedTuple, TypeVar, Union
 
 from omnistat_lite.analysis.figures import Figure
 from omnistat_lite.analysis.units import Quantity
@@ -138,45 +138,57 @@ def _only(table: Table, columns: Sequence[int]) -> Table:
     return Table([table.headings[i] for i in columns], rows)
 
 
-def without_blanks(sections: Sequence[Section]) -> list[Section]:
-    """Leave out the columns and rows that are all zero or all unknown, and add one line that names them."""
-    kept: list[Section] = []
-    blanks: dict[str, dict[str, None]] = {"zero": {}, "not measured": {}}
+class _Blank(NamedTuple):
+    """A column or row that is left out of a table."""
 
-    def is_blank(cells: Sequence[Cell], name: str) -> bool:
-        if all(map(_is_unmeasured, cells)):
-            blanks["not measured"][name] = None
-        elif all(map(_is_zero, cells)):
-            blanks["zero"][name] = None
-        else:
-            return False
-        return True
+    why: str
+    name: str
+    title: str  # of its section
 
-    for section in sections:
-        table = section.table
-        if not table or not table.rows or table.rows[0].parts:
-            kept.append(section)
-            continue
-        names = [" ".join(filter(None, heading)).replace("- ", "") for heading in table.headings]
+
+def _why_blank(cells: Sequence[Cell]) -> str | None:
+    return (
+        "Zero" if all(map(_is_zero, cells)) else "Not measured" if all(map(_is_unmeasured, cells)) else None
+    )
+
+
+def _names(table: Table) -> list[str]:
+    return [" ".join(filter(None, heading)).replace("- ", "") for heading in table.headings]
+
+
+def _trimmed(section: Section) -> tuple[Section, list[_Blank]]:
+    table = section.table
+    if not table or not table.rows or table.rows[0].parts:
+        return section, []
+    blanks, columns, rows = [], [], []
+    for place, name in enumerate(_names(table)):
+        why = _why_blank([row.cells[place] for row in table.rows])
         # A first column of zeros is what the reader is looking for.
-        columns = [
-            place
-            for place, cells in enumerate(zip(*(row.cells for row in table.rows)))
-            if place == 0
-            or (place == 1 and _is_zero(cells[0]) and table.rows[0].bar is not None)
-            or not is_blank(cells, names[place])
-        ]
-        table = _only(table, columns)
-        table.rows = [
-            row
-            for row in table.rows
-            if columns[1:]
-            and (row.strong or row.bar is not None or not is_blank(row.cells[1:], str(row.cells[0])))
-        ]
-        if table.rows:
-            kept.append(replace(section, table=table))
-        elif section.lines:
-            kept.append(replace(section, table=None))
-    if parts := [f"{why.capitalize()}: {', '.join(names)}." for why, names in blanks.items() if names]:
+        if why and not (place == 1 and why == "Zero" and table.rows[0].bar is not None):
+            blanks.append(_Blank(why, name, section.title))
+        else:
+            columns.append(place)
+    table = _only(table, columns)
+    for row in table.rows if len(columns) > 1 else ():
+        if (why := _why_blank(row.cells[1:])) and not row.strong and row.bar is None:
+            blanks.append(_Blank(why, str(row.cells[0]), section.title))
+        else:
+            rows.append(row)
+    return replace(section, table=replace(table, rows=rows) if rows else None), blanks
+
+
+def without_blanks(sections: Sequence[Section], in_tiles: Iterable[str]) -> list[Section]:
+    """Leave out the columns and rows that are all zero or all unknown, and add one line that names them.
+
+    A name that a tile or another table does show is given with the table that lacks it.
+    """
+    trimmed = [_trimmed(section) for section in sections]
+    kept = [section for section, _ in trimmed if section.table or section.lines]
+    shown = {*in_tiles, *(name for section in kept if section.table for name in _names(section.table))}
+    left_out: dict[str, dict[str, None]] = {"Zero": {}, "Not measured": {}}
+    for _, blanks in trimmed:
+        for why, name, title in blanks:
+            left_out[why][f'{name} in "{title}"' if name in shown else name] = None
+    if parts := [f"{why}: {', '.join(names)}." for why, names in left_out.items() if names]:
         kept.append(Section("Left out of the tables", lines=[" ".join(parts)]))
     return kept
