@@ -11,6 +11,7 @@ from typing import Any
 
 from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.title import title_of
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import Quantity
 from omnistat_lite.job.folder import Recording, replacing
@@ -41,6 +42,7 @@ class Figures:
     wasted_gpu_hours: float | None = None  # by the finding that wastes most, since findings may overlap
     wasted_core_hours: float | None = None
     short_of_cpu_time: bool = False
+    title: str | None = None
 
     @classmethod
     def of(cls, summary: Summary) -> Figures:
@@ -52,7 +54,8 @@ class Figures:
             values[key] = max(wasted, default=0 if summary.judged else None)
         for key in ("rule", "severity", "message"):
             values[f"finding_{key}"] = getattr(findings[0], key) if findings else None
-        figures = cls(job.state, ending=job.ending, uncounted_memory=summary.uncounted_memory, **values)
+        figures = cls(job.state, ending=job.ending, title=title_of(summary), **values)
+        figures.uncounted_memory = summary.uncounted_memory
         figures.longest_attempt_seconds = max((a.seconds for a in summary.attempts), default=job.seconds)
         if nodes_short_of_cpu_time(summary):
             figures.short_of_cpu_time, figures.max_cpu_cores = True, None

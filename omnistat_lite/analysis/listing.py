@@ -31,6 +31,10 @@ class ListedJob:
         return self.recordings[-1].job
 
     @property
+    def title(self) -> str | None:
+        return self.figures.title or self.job.name
+
+    @property
     def start_ms(self) -> int:
         return self.recordings[0].job.start_ms
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.title import title_of
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, moment
 from omnistat_lite.report.tables import Cell, Row, Section, Table
@@ -97,7 +98,7 @@ def _by_name(
 def _described(letter: str, summary: Summary) -> str:
     job = summary.job
     facts = [
-        f"job {job.id}" + (f" ({job.name})" if job.name else ""),
+        f"job {job.id}" + (f" ({title_of(summary)})" if job.name else ""),
         counted(len(summary.nodes), "node"),
         counted(len(summary.gpus), "GPU") if summary.gpus else "",
         f"started {moment(job.start)}",

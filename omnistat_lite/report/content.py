@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from omnistat_lite.analysis.finding import Finding
 from omnistat_lite.analysis.next_time import NextTime, next_time
 from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.title import busiest_first, title_of
 from omnistat_lite.analysis.units import counted, moment, show
 from omnistat_lite.report.sections import SECTIONS
 from omnistat_lite.report.sections.words import some
@@ -36,7 +37,7 @@ def compose(summary: Summary) -> Content:
     in_tiles = [tile.label.replace(",", "") for tile in large if tile.value.is_measured]
     return Content(
         f"Job {summary.job.id}",
-        summary.job.name or "",
+        title_of(summary) or "",
         Verdict.of(summary),
         summary.findings,
         next_time(summary),
@@ -51,11 +52,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
     limit = f" (limit {show(job.time_limit_seconds, 'seconds')})" if job.time_limit_seconds else ""
     gpus = f", {counted(len(summary.gpus), 'GPU')}" if summary.gpus else ""
     # What `run` was given is often only a launcher.
-    busiest = max(
-        summary.processes,
-        key=lambda each: (bool(each.max_gpu_memory_bytes), each.cpu_seconds or 0),
-        default=None,
-    )
+    busiest = next(iter(busiest_first(summary)), None)
     facts = {
         "Program": (busiest and (busiest.script or busiest.command)) or job.program,
         "User": job.user,

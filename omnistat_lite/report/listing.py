@@ -119,7 +119,7 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
         worst = _worst(row)
         finding = f"{worst.figures.finding_severity}: {worst.figures.finding_rule}" if worst else ""
         words = "  ".join(
-            filter(None, (f"{as_time(row[0].start_ms):%Y-%m-%d %H:%M}", row[0].job.name, remark, finding))
+            filter(None, (f"{as_time(row[0].start_ms):%Y-%m-%d %H:%M}", row[0].title, remark, finding))
         )
         style = "yellow" if worst else "dim"
         if (line := out.text(INDENT + words, style)).cell_len <= out.width:
@@ -129,7 +129,7 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
 
 
 def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) -> None:
-    out, name = Terminal(file), tasks[0].job.name
+    out, name = Terminal(file), tasks[0].title
     out.paragraph(f"Array {tasks[0].array}" + (f": {name}" if name else ""), "bold")
     states = Counter("failed" if task.failed else task.figures.state for task in tasks)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())

@@ -38,7 +38,9 @@ def summary_of(seconds, memory=GIB, state="finished", findings=()):
 
 def saved(data, job_id, seconds=600, memory=GIB, findings=(), **facts):
     made = recording(data, job_id, seconds, **facts)
-    assert save_headline([made], summary_of(seconds, memory, made.job.state, findings))
+    summary = summary_of(seconds, memory, made.job.state, findings)
+    summary.job.name = made.job.name
+    assert save_headline([made], summary)
     return made
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import NodeUsage, ProcessUsage, Summary
+from omnistat_lite.analysis.title import busiest_first
 from omnistat_lite.analysis.totals import known_sum
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import counted, show
@@ -63,7 +64,7 @@ def processes(summary: Summary) -> Section | None:
             Column(("GPU memory", "peak"), "bytes", lambda p: p.max_gpu_memory_bytes),
             Column(("GPU busy", "mean"), "percent", lambda p: p.gpu_utilization_percent),
         ]
-    heaviest = sorted(summary.processes, key=lambda p: (not p.max_gpu_memory_bytes, -(p.cpu_seconds or 0)))
+    heaviest = busiest_first(summary)
     section = tabulate(
         "Heaviest processes",
         "process",
