@@ -1,11 +1,16 @@
 """What a report calls a job, what it says is left out, and how its shares add up."""
 
+import random
+import re
+
 import pytest
 from support.in_memory import text_of
 from support.summaries import GIB, made_up_summary
 
 from omnistat_lite.analysis.headline import Figures
-from omnistat_lite.analysis.summary import ProcessUsage
+from omnistat_lite.analysis.summary import GpuTimeSplit, Hotspot, KernelUsage, ProcessUsage, TimeSplit
+from omnistat_lite.journal.profile import STATES
+from omnistat_lite.report.sections import kernels, time_use
 
 
 def test_what_one_table_lacks_is_not_called_unmeasured_where_the_report_shows_it():
@@ -40,3 +45,23 @@ def test_a_job_with_no_name_of_its_own_is_titled_by_what_it_ran(name, named, run
     ]
     assert text_of(summary).startswith(f"Job 48213: {title} =")
     assert Figures.of(summary).title == title
+
+
+@pytest.mark.parametrize(
+    "section", [time_use.split, time_use.hot_lines, kernels.top_kernels, kernels.gpu_time]
+)
+def test_the_shares_of_a_whole_add_up_to_100(section):
+    chance, summary = random.Random(0), made_up_summary(1, 1)
+    for _ in range(200):
+        weights = sorted((chance.uniform(1, 9) for _ in range(4)), reverse=True)
+        shares = [100 * weight / sum(weights) for weight in weights]
+        summary.time_splits = [TimeSplit(None, 500, dict.fromkeys(STATES) | dict(zip(STATES, shares)), None)]
+        summary.hotspots = [
+            Hotspot("f", "a.py", n, False, each, None, 99, None) for n, each in enumerate(shares)
+        ]
+        summary.kernels = summary.copies = [KernelUsage(f"k{n}", 1, each) for n, each in enumerate(weights)]
+        summary.gpu_time_splits = [GpuTimeSplit("node1", "0", 60, *shares)]
+        text = " ".join(cell for row in section(summary).table.rows for cell in row.texts)
+        shown = [int(each) for each in re.findall(r"(\d+)%", text)]
+        assert sum(shown) == 100
+        assert shown == pytest.approx(shares, abs=1)

@@ -8,7 +8,7 @@ from functools import partial
 from omnistat_lite.analysis.summary import GpuTimeSplit, GpuUsage, KernelUsage, Summary
 from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, gpu_name, show
 from omnistat_lite.journal.kernel_totals import OTHER
-from omnistat_lite.report.sections.words import mean, share, some
+from omnistat_lite.report.sections.words import mean, share, some, whole_percents
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 
 MOST_ROWS = 10
@@ -69,10 +69,10 @@ def top_kernels(summary: Summary) -> Section | None:
     seconds, count = sum(each.seconds for each in shown), sum(each.count for each in shown)
     whole = [each.name.removeprefix("void ") for each in shown]
     names = [_short(name, whole) for name in whole]
+    percents = whole_percents([share(100 * each.seconds, seconds) for each in shown])
 
-    def row(name: str, kernel: KernelUsage) -> Row:
+    def row(name: str, kernel: KernelUsage, percent: float | None) -> Row:
         part, mark = share(kernel.seconds, seconds), _bound(kernel)
-        percent = None if part is None else 100 * part
         cells = [
             # A bound on a share that is shown as "<1%" would say nothing.
             Quantity(percent, "percent", mark if percent and percent >= 1 else ""),
@@ -88,22 +88,26 @@ def top_kernels(summary: Summary) -> Section | None:
         lines.append('>= is "at least": more of this kernel may be under "other", or have been left out.')
     if len(rest) > 1 or names != whole:
         lines.append("--json has room for more kernels, and for their full names.")
-    return Section("Kernels that took the most time", Table(headings, list(map(row, names, shown))), lines)
+    return Section(
+        "Kernels that took the most time", Table(headings, list(map(row, names, shown, percents))), lines
+    )
 
 
 def gpu_time(summary: Summary) -> Section | None:
     if not summary.gpu_time_splits:
         return None
-    columns: list[Column[GpuTimeSplit]] = [
-        Column(("", "Compute"), "percent", lambda gpu: gpu.compute_percent),
-        Column(("Communi-", "cation"), "percent", lambda gpu: gpu.communication_percent),
-        Column(("", "Copies"), "percent", lambda gpu: gpu.copies_percent),
-        Column(("", "Idle"), "percent", lambda gpu: gpu.idle_percent),
-        Column(("Time", "traced"), "brief", lambda gpu: gpu.seconds),
-    ]
-    idle = "Idle"
-    if not summary.copies:  # AMD's tracers do not report them
-        idle, columns[2:4] = "Idle or copying", [Column(("Idle or", "copying"), "percent", columns[3].value)]
+
+    def part(place: int, gpu: GpuTimeSplit) -> float | None:
+        parts = gpu.compute_percent, gpu.communication_percent, gpu.copies_percent, gpu.idle_percent
+        return whole_percents(parts)[place]
+
+    headings = {0: ("", "Compute"), 1: ("Communi-", "cation")}
+    if summary.copies:
+        idle, headings[2], headings[3] = "Idle", ("", "Copies"), ("", "Idle")
+    else:  # AMD's tracers do not report them
+        idle, headings[3] = "Idle or copying", ("Idle or", "copying")
+    columns = [Column(heading, "percent", partial(part, place)) for place, heading in headings.items()]
+    columns.append(Column(("Time", "traced"), "brief", lambda gpu: gpu.seconds))
     section = tabulate(
         "How the traced GPUs spent their time",
         "GPU",

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary
 from omnistat_lite.analysis.units import Quantity, counted, number
 from omnistat_lite.journal.profile import STATES, Frame
+from omnistat_lite.report.sections.words import whole_percents
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 
 HEADINGS = (
@@ -30,7 +33,8 @@ def split(summary: Summary) -> Section | None:
     rows, whole = [], "What is left" if has_lost(summary, STACKS) else "Whole job"
     for each in splits:
         percents = [each.percent[state] for state in STATES]
-        cells = [*(Quantity(percents[i], "percent") for i in shown), Quantity(each.samples, "count")]
+        rounded = whole_percents(percents)
+        cells = [*(Quantity(rounded[i], "percent") for i in shown), Quantity(each.samples, "count")]
         parts = {i: (percents[i] or 0) / 100 for i in shown}
         rows.append(Row([whole if each.phase is None else each.phase, *cells], parts=parts))
     table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
@@ -56,7 +60,11 @@ def _lines(summary: Summary, title: str, spots: list[Hotspot], column: Column[Ho
     shown = [spot for spot in ranked[:MOST_LINES] if (column.value(spot) or 0) >= 1 and spot.samples]
     if not shown:
         return None
-    columns = [column, Column(("Stacks", "sampled"), "count", lambda spot: spot.samples)]
+    rounded = dict(zip(map(id, shown), whole_percents([column.value(spot) for spot in shown])))
+    columns = [
+        replace(column, value=lambda spot: rounded[id(spot)]),
+        Column(("Stacks", "sampled"), "count", lambda spot: spot.samples),
+    ]
     noun = "line, and what it called" if any(spot.calls for spot in shown) else "place"
     section = tabulate(title, noun, shown, _name, columns, bar=lambda spot: (column.value(spot) or 0) / 100)
     if (samples := sum(spot.samples for spot in spots)) < FEW_SAMPLES:

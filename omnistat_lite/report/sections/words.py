@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 from omnistat_lite.analysis.summary import Stat
 
@@ -11,6 +12,16 @@ MOST_LINES = 8
 
 def share(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
+
+
+def whole_percents(shares: Sequence[float | None]) -> list[float | None]:
+    """Round the shares of one whole so that they keep their sum. One under 1 stays, to be shown as "<1%"."""
+    large = {place: each for place, each in enumerate(shares) if each is not None and each >= 1}
+    rounded = {place: math.floor(each) for place, each in large.items()}
+    spare = round(sum(large.values())) - sum(rounded.values())
+    for place in sorted(large, key=lambda place: rounded[place] - large[place])[:spare]:
+        rounded[place] += 1
+    return [rounded.get(place, each) for place, each in enumerate(shares)]
 
 
 def mean(stat: Stat | None) -> float | None:
