@@ -65,3 +65,9 @@ def test_the_shares_of_a_whole_add_up_to_100(section):
         shown = [int(each) for each in re.findall(r"(\d+)%", text)]
         assert sum(shown) == 100
         assert shown == pytest.approx(shares, abs=1)
+
+
+def test_no_cost_of_tracing_is_stated_that_was_not_measured():
+    summary = made_up_summary(1, 1)
+    summary.gpu_time_splits = [GpuTimeSplit("node1", "0", 60, 70, 0, 0, 30)]
+    assert kernels.gpu_time(summary).lines[-1].endswith("includes the cost of tracing.")

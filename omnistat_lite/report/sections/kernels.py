@@ -118,7 +118,7 @@ def gpu_time(summary: Summary) -> Section | None:
     )
     section.lines.append(
         f"This runs from each GPU's first kernel to its last. What overlaps computing counts as compute."
-        f" {idle} includes the cost of tracing, which slows a program by about a tenth."
+        f" {idle} includes the cost of tracing."
     )
     return section
 
