@@ -1,4 +1,4 @@
-"""The public surface, pinned in surface.txt. A line that a release has had never goes. Add lines on purpose."""
+"""The public surface, pinned in surface.txt. The head of that file says when a line may go."""
 
 import dataclasses
 import inspect
@@ -107,8 +107,8 @@ OFFERED = {
 @pytest.mark.parametrize("kind", OFFERED)
 def test_what_is_offered_is_what_is_pinned(tool, kind):
     offered = set(OFFERED[kind](tool))
-    assert sorted(pinned(kind) - offered) == [], "programs rely on these"
-    assert sorted(offered - pinned(kind)) == [], "once added to surface.txt, these must stay for good"
+    assert sorted(pinned(kind) - offered) == [], "a break needs a gain for users and an upgrade step"
+    assert sorted(offered - pinned(kind)) == [], "add these to surface.txt and to the manual"
 
 
 @pytest.mark.parametrize("variable", sorted(pinned("variable")))
