@@ -21,10 +21,12 @@ class Finding:
     wasted_gpu_hours: float | None = None
     wasted_core_hours: float | None = None  # of physical cores
     wasted_kwh: float | None = None  # of the GPUs
-    facts: dict[str, float] = field(default_factory=dict, metadata=INTERNAL)  # as in `Found`
-    request: tuple[str, float] | None = field(default=None, metadata=INTERNAL)  # likewise
+    request: tuple[str, float] | None = field(
+        default=None, metadata=INTERNAL
+    )  # what to ask for, and how much
     # What it says against a figure that would otherwise reassure, by that figure's key in `Totals`
     caveats: Mapping[str, str] = field(default_factory=dict, metadata=INTERNAL)
+    about_efficiency: bool = field(default=True, metadata=INTERNAL)
     slows_gpus: bool = field(default=False, metadata=INTERNAL)  # their throttling is a fault
 
 
@@ -39,3 +41,4 @@ class Check:
     applies: bool = field(
         default=True, metadata=INTERNAL
     )  # False: the job has nothing of the kind, so nothing is left unchecked
+    leaves_doubt: bool = field(default=False, metadata=INTERNAL)  # so the job is not called healthy

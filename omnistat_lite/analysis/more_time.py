@@ -8,18 +8,19 @@ import math
 import shlex
 import textwrap
 
-from omnistat_lite.analysis.request_words import request_words
+from omnistat_lite import rms
 from omnistat_lite.analysis.units import as_time, moment, show
 from omnistat_lite.errors import printable
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.rms.request import Request
 
+TIME_LIMIT = "time-limit"  # the ending, after which its finding is named
 _MORE_TIME = 1.5
-_IN_VAIN = ("stall", "diverged")
 
 
 def minutes_to_ask(seconds: float) -> float:
-    """For a job that was not done after so many seconds."""
+    """The time limit to ask for after a job was not done in so many seconds."""
     minutes = _MORE_TIME * seconds / 60
     return 5 * math.ceil(minutes / 5) if minutes > 5 else minutes
 
@@ -29,13 +30,14 @@ def time_limit_verdict(job: Job, folder: JobFolder, now_ms: int) -> str:
     reached = (
         f"of {show(limit, 'seconds')}" if limit else f"after {show(seconds, 'seconds')} in this recording"
     )
-    request = request_words(job.scheduler, "minutes", minutes_to_ask(limit or seconds), len(job.nodes))
+    wanted = Request(len(job.nodes)).changing({"minutes": minutes_to_ask(limit or seconds)})
+    request = rms.recorded_as(job.scheduler).request_words(wanted)
     if not limit:  # the job may have begun long before the recording
         request = f"more time, and at least {request}"
     advice = f"If it was still making progress, write checkpoints, or ask for {request}."
-    if cause := next((rule for rule in _standing_warnings(folder) if rule in _IN_VAIN), None):
+    if cause := next(iter(_endless_warnings(folder)), None):
         advice = f"More time would not help: see the warning {cause} first."
-    head = f"omnistat-lite, {moment(as_time(now_ms))}: critical, time-limit:"
+    head = f"omnistat-lite, {moment(as_time(now_ms))}: critical, {TIME_LIMIT}:"
     lines = [
         f"{head} The job reached its time limit {reached}.",
         *textwrap.wrap(
@@ -46,7 +48,10 @@ def time_limit_verdict(job: Job, folder: JobFolder, now_ms: int) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _standing_warnings(folder: JobFolder) -> list[str]:
+def _endless_warnings(folder: JobFolder) -> list[str]:
+    """The standing warnings with which the job would not finish in any time."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return [each["rule"] for each in json.loads(folder.findings.read_bytes())["findings"]]
+        return [
+            each["rule"] for each in json.loads(folder.findings.read_bytes())["findings"] if each["endless"]
+        ]
     return []

@@ -33,54 +33,54 @@ def _key(section: str, parse: Callable[[str, Mapping[str, str]], T], default: T,
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Where each finding begins."""
+    """Where each finding begins. A rule names those that it uses in its entry of the manual."""
 
     min_samples: float = _key(FINDINGS, values.factor, 20.0)
     """Rules about use need this many samples."""
     request_minutes: float = _key(FINDINGS, values.factor, 5.0)
     """Advice on the memory, time and cores asked for needs a job this long."""
     low_gpu_percent: float = _key(FINDINGS, values.factor, 50.0)
-    """`low-gpu-use`: the GPUs' mean utilisation is below this."""
+    """The GPUs' mean utilisation is below this."""
     busy_percent: float = _key(FINDINGS, values.factor, 70.0)
-    """`busy-but-empty`: a GPU counts as busy from this utilisation on."""
+    """A GPU counts as busy from this utilisation on."""
     empty_sm_percent: float = _key(FINDINGS, values.factor, 20.0)
-    """`busy-but-empty`: a busy GPU's SM activity is below this."""
+    """A busy GPU's SM activity is below this."""
     empty_occupancy_percent: float = _key(FINDINGS, values.factor, 5.0)
-    """`busy-but-empty`: a busy GPU's occupancy is below this."""
+    """A busy GPU's occupancy is below this."""
     low_cpu_percent: float = _key(FINDINGS, values.factor, 65.0)
-    """`low-cpu-use`: a job without GPUs keeps less than this of its physical cores busy."""
+    """A job without GPUs keeps less than this of its physical cores busy."""
     imbalance_percent: float = _key(FINDINGS, values.factor, 35.0)
-    """`imbalance`: one side does this much less than the other."""
+    """One side does this much less than the other."""
     wait_percent: float = _key(FINDINGS, values.factor, 15.0)
-    """`idle-start` and `stall`: one wait takes this much of the job."""
+    """A wait counts if it takes this much of the job."""
     wait_minutes: float = _key(FINDINGS, values.factor, 30.0)
-    """`idle-start` and `stall`: or it takes this long."""
+    """A wait counts if it takes this long."""
     starved_percent: float = _key(FINDINGS, values.factor, 20.0)
-    """`starved-gpu` and `transfer-bound`: the GPUs lose this much of their time to waiting."""
+    """The GPUs lose this much of their time to waiting."""
     contention_percent: float = _key(FINDINGS, values.factor, 20.0)
-    """`cpu-contention`: threads that want a core wait for one this much of the time."""
+    """Threads that want a core wait for one this much of the time."""
     mpi_wait_percent: float = _key(FINDINGS, values.factor, 30.0)
-    """`mpi-wait`: the ranks spend this much of their time in MPI."""
+    """The ranks spend this much of their time in MPI."""
     straggler_percent: float = _key(FINDINGS, values.factor, 20.0)
-    """`straggler`: the other ranks spend this much more of their time in MPI or collectives."""
+    """The other ranks spend this much more of their time in MPI or collectives."""
     launch_gap_percent: float = _key(FINDINGS, values.factor, 30.0)
-    """`launch-bound`: a traced GPU spends this much of its time in short gaps between small kernels."""
+    """A traced GPU spends this much of its time in short gaps between small kernels."""
     cpu_request_percent: float = _key(FINDINGS, values.factor, 20.0)
-    """`cpu-request`: a job with GPUs seldom keeps this much of its physical cores busy."""
+    """A job with GPUs seldom keeps this much of its physical cores busy."""
     memory_request_percent: float = _key(FINDINGS, values.factor, 30.0)
-    """`memory-request`: the peak is less than this of the memory asked for."""
+    """The peak is less than this of the memory asked for."""
     time_request_percent: float = _key(FINDINGS, values.factor, 25.0)
-    """`time-request`: the job took less than this of its time limit."""
+    """The job took less than this of its time limit."""
     memory_limit_percent: float = _key(FINDINGS, values.factor, 90.0)
-    """`memory-limit`: the peak reaches this much of the limit."""
+    """The peak reaches this much of the limit."""
     memory_growth_percent: float = _key(FINDINGS, values.factor, 25.0)
-    """`memory-growth` and `gpu-memory-growth`: memory rises steadily by this much after the warm-up."""
+    """Memory rises steadily by this much after the warm-up."""
     throttled_percent: float = _key(FINDINGS, values.factor, 10.0)
-    """`throttled`: a GPU is slowed for this much of the time."""
+    """A GPU is slowed for this much of the time."""
     corrected_errors: float = _key(FINDINGS, values.factor, 100.0)
-    """`ecc-errors`: one GPU corrects this many. An error that it cannot correct always counts."""
+    """One GPU corrects this many. An error that it cannot correct always counts."""
     gap_percent: float = _key(FINDINGS, values.factor, 5.0)
-    """`data-gap`: this much of a node's time has no samples."""
+    """This much of a node's time has no samples."""
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,32 @@
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import nan
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from omnistat_lite import rms
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, Summary
 from omnistat_lite.analysis.traces import Runs
+from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.findings.code import Code
 from omnistat_lite.findings.growth import Growth
-from omnistat_lite.findings.life import Life
+from omnistat_lite.findings.life import Life, Stretch
 from omnistat_lite.findings.pauses import Pause
+from omnistat_lite.rms.base import Scheduler
 
-WHOLE_NODES = "Omnistat does not record a job's own CPU, memory or requests"
+if TYPE_CHECKING:
+    from omnistat_lite.findings.found import Found
+
+PART_OF_THE_JOB = "this report covers a part of the job"
 SHARED = "it shared its allocation with other tasks"
 EXPLAINED = "another finding explains it"
+_LEAST_TRACED_SECONDS = 1.0
 
 
 class NotChecked(Exception):
@@ -65,10 +74,20 @@ class Traced(NamedTuple):
     top_copy: tuple[str, Runs] | None
 
 
+class Cause(enum.Enum):
+    """Why a node's GPUs waited."""
+
+    WRITING = enum.auto()
+    SATURATED = enum.auto()
+    HEAVY_IO = enum.auto()
+    SLOW_STORAGE = enum.auto()
+    FEW_LOADERS = enum.auto()
+
+
 class Starvation(NamedTuple):
     """What a node did while its GPUs waited."""
 
-    cause: str  # a key in texts.py
+    cause: Cause
     cores: float
     runnable: float
     read_rate: float
@@ -105,6 +124,17 @@ class GpuEvidence:
         """The mean utilisation."""
         return 100 * (1 - self.idle.seconds / self.seconds)
 
+    def loss_of(self, seconds: float) -> Loss:
+        return Loss(seconds, seconds * self.usage.power_watts.mean if self.usage.power_watts else 0)
+
+    def traced_loss(self, share: float) -> Loss:
+        """The loss of this share of the time that was both traced and steady."""
+        return self.loss_of(share * min(self.traced.seconds if self.traced else 0, self.seconds))
+
+
+def traces_of(gpus: Iterable[GpuEvidence]) -> dict[GpuEvidence, Traced]:
+    return {gpu: gpu.traced for gpu in gpus if gpu.traced and gpu.traced.seconds >= _LEAST_TRACED_SECONDS}
+
 
 @dataclass(eq=False)
 class NodeEvidence:
@@ -139,6 +169,18 @@ class NodeEvidence:
     def working_gpus(self) -> list[GpuEvidence]:
         return [gpu for gpu in self.gpus if gpu.telling and gpu.heard_seconds and not gpu.unused]
 
+    def as_granted(self, physical_cores: float) -> float:
+        """So many cores in the scheduler's own unit, which may be hardware threads."""
+        return physical_cores * (self.usage.cpu_cores_allocated or 0) / self.cores
+
+
+class Standstill(NamedTuple):
+    """The longest time in which every node's ranks stood still."""
+
+    shared: Stretch
+    own: dict[NodeEvidence, Stretch]  # each node's stretch around it
+    goes_on: bool
+
 
 @dataclass
 class Evidence:
@@ -149,13 +191,17 @@ class Evidence:
     nodes: list[NodeEvidence]
     life: Life
     whole: bool  # not narrowed to a step or phase
-    found: set[str] = field(default_factory=set)  # by the rules so far
+    found: dict[str, Found] = field(default_factory=dict)  # by the names of the rules so far
     explained: set[NodeEvidence | GpuEvidence] = field(default_factory=set)  # their low use, by those
 
     @functools.cached_property
     def gpus(self) -> list[GpuEvidence]:
-        """The job's own."""
+        """The job's own GPUs."""
         return [gpu for node in self.nodes for gpu in node.gpus if gpu.ours]
+
+    @functools.cached_property
+    def scheduler(self) -> Scheduler:
+        return rms.recorded_as(self.summary.job.scheduler)
 
     @functools.cached_property
     def cpu_only(self) -> bool:
@@ -163,8 +209,45 @@ class Evidence:
 
     @functools.cached_property
     def needed_seconds(self) -> float:
-        """What the fewest samples that may be judged span."""
+        """The time that the fewest samples span which may be judged."""
         return max((self.limits.min_samples - 1) * self.summary.job.interval_seconds - 1e-6, 1e-9)
+
+    @functools.cached_property
+    def standstill(self) -> Standstill | None:
+        nodes = [node for node in self.nodes if node.code.has_ranks]
+        unseen = any(node.ranks and not node.code.has_ranks for node in self.nodes)
+        if unseen or not nodes or not any(rank.mpi_percent for rank in self.summary.ranks):
+            return None
+        overlaps: list[tuple[Stretch, dict[NodeEvidence, Stretch]]] = [((0, math.inf), {})]
+        for node in nodes:
+            overlaps = [
+                ((max(start, own[0]), min(end, own[1])), {**parts, node: own})
+                for (start, end), parts in overlaps
+                for own in node.code.standstills
+                if max(start, own[0]) < min(end, own[1])
+            ]
+        if not overlaps:
+            return None
+        shared, parts = max(overlaps, key=lambda each: each[0][1] - each[0][0])
+        interval = self.summary.job.interval_seconds
+        return Standstill(shared, parts, all(end >= n.heard[1] - interval for n, (_, end) in parts.items()))
+
+    def ending(self) -> str:
+        if not self.whole:
+            raise NotApplicable(PART_OF_THE_JOB)
+        if (ending := self.summary.job.ending) is None:
+            raise NotChecked("it is still running")
+        if ending == "unknown":
+            raise NotChecked("that was not recorded")
+        return ending
+
+    def need_own_figures(self) -> None:
+        if self.summary.job.whole_nodes_only:
+            raise NotChecked("Omnistat does not record a job's own CPU, memory or requests")
+
+    def need_all_cpu_time(self) -> None:
+        if nodes_short_of_cpu_time(self.summary):
+            raise NotChecked("part of the job's CPU time could not be counted")
 
     def our_gpus(self) -> list[GpuEvidence]:
         if self.cpu_only:
@@ -182,7 +265,7 @@ class Evidence:
         return heard
 
     def steady_gpus(self, *, unexplained: bool = True) -> list[GpuEvidence]:
-        """Those that worked for long enough to be judged."""
+        """The GPUs that worked for long enough to be judged."""
         heard = [gpu for gpu in self.heard_gpus() if not gpu.unused]
         left = [gpu for gpu in heard if not (unexplained and gpu in self.explained)]
         if not (steady := [gpu for gpu in left if gpu.seconds > self.needed_seconds / 2]):
@@ -190,8 +273,7 @@ class Evidence:
         return steady
 
     def heard_nodes(self) -> list[NodeEvidence]:
-        if self.summary.job.whole_nodes_only:
-            raise NotChecked(WHOLE_NODES)
+        self.need_own_figures()
         if not (heard := [node for node in self.nodes if node.cpu_heard_seconds >= self.needed_seconds]):
             raise NotChecked(TOO_FEW_SAMPLES)
         return heard
@@ -203,7 +285,7 @@ class Evidence:
         return steady
 
     def cpu_nodes(self) -> list[NodeEvidence]:
-        """Those whose use of their cores is the measure of the job."""
+        """The nodes whose use of their cores is the measure of the job."""
         if not self.cpu_only:
             raise NotApplicable("a job with GPUs is judged by those")
         if not any(node.cores > 0 for node in self.heard_nodes()):
@@ -211,7 +293,7 @@ class Evidence:
         return [node for node in self.steady_nodes() if node.cores > 0]
 
     def _none_steady(self, any_left: bool) -> NotChecked:
-        if any_left and not self.found & {"stall", "idle-start"}:
+        if any_left and not self.found.keys() & {"stall", "idle-start"}:
             return NotChecked(TOO_FEW_SAMPLES)
         if not any_left and not self.explained:
             return NotChecked("the GPUs had not begun to work")

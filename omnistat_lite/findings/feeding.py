@@ -6,7 +6,7 @@ import numpy as np
 
 from omnistat_lite.analysis.readings import Mask, Readings, Values, quantile
 from omnistat_lite.analysis.summary import ProcessUsage
-from omnistat_lite.findings.evidence import Starvation
+from omnistat_lite.findings.evidence import Cause, Starvation
 
 DIP_PERCENT = 70
 _DEEP = 0.4  # of the level at which the GPUs work
@@ -27,7 +27,7 @@ def deep_dips(readings: Readings) -> Mask:
 def starvation(
     readings: Readings, deep: Mask, cores: float, processes: list[ProcessUsage]
 ) -> tuple[Starvation | None, Mask]:
-    """The main cause, and the rows that have any."""
+    """Finds the main cause of the dips, and the rows that have any cause."""
     gpus = readings.of_gpus("busy")
     busy, cpu = _node_mean(gpus), readings.of_node("cpu")
     dips = (gpus < DIP_PERCENT).any(axis=0)
@@ -48,11 +48,11 @@ def starvation(
     # A host that is busy launching small kernels holds nothing back.
     fed_slowly = deep | (mean_busy < DIP_PERCENT and (fullness >= _FULL_KERNELS or busy_helpers))
     causes = {
-        "writing": heavy & (written > 2 * read),
-        "saturated": (cpu >= _SATURATED * cores) & (not fullness < _SMALL_KERNELS),
-        "heavy-io": heavy,
-        "slow-storage": (cpu < _ONE_CORE) & bool(readings.mean(any_read) >= _SOME_READING),
-        "few-loaders": fed_slowly & (cpu >= _ONE_CORE),
+        Cause.WRITING: heavy & (written > 2 * read),
+        Cause.SATURATED: (cpu >= _SATURATED * cores) & (not fullness < _SMALL_KERNELS),
+        Cause.HEAVY_IO: heavy,
+        Cause.SLOW_STORAGE: (cpu < _ONE_CORE) & bool(readings.mean(any_read) >= _SOME_READING),
+        Cause.FEW_LOADERS: fed_slowly & (cpu >= _ONE_CORE),
     }
     lost, explained = np.nan_to_num(1 - busy / 100) * readings.widths, np.zeros(len(busy), bool)
     weights = {}
@@ -63,7 +63,7 @@ def starvation(
         return None, explained
     cause = max(weights, key=weights.__getitem__)
     host = np.array(
-        [cpu, readings.of_node("runnable"), any_read if cause == "slow-storage" else read, written]
+        [cpu, readings.of_node("runnable"), any_read if cause == Cause.SLOW_STORAGE else read, written]
     )
     return Starvation(cause, *readings.mean(host, causes[cause] & dips).tolist()), explained
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from omnistat_lite import rms
 from omnistat_lite.analysis.readings import Mask, Readings, Values, quantile
 from omnistat_lite.analysis.summarize import NodeResult
 from omnistat_lite.analysis.summary import GpuUsage, NodeUsage
@@ -124,22 +125,22 @@ def _traced(trace: GpuTrace) -> Traced | None:
 
 
 def _codes_video(gpu: GpuUsage) -> bool:
-    """Utilisation leaves out the video engines."""
+    """Whether its video engines work, which its utilisation leaves out."""
     return any(stat and stat.mean >= 5 for stat in (gpu.decoder_percent, gpu.encoder_percent))
 
 
 def _physical_cores(node: NodeUsage, scheduler: str) -> float:
-    """Flux grants cores; the others grant hardware threads."""
+    """The physical cores that were granted. Most schedulers grant hardware threads."""
     if not node.cpu_cores_allocated:
         return math.nan
     physical, logical = node.whole_node.physical_cores, node.whole_node.logical_cores
-    if scheduler == "flux" or not physical or not logical:
+    if rms.recorded_as(scheduler).grants_whole_cores or not physical or not logical:
         return node.cpu_cores_allocated
     return max(node.cpu_cores_allocated * physical / logical, 1)
 
 
 def _losses(readings: Readings, shares: Values) -> list[Loss]:
-    """`shares` is the part of each GPU that was wasted in each row."""
+    """Each GPU's loss, given the share of it that was wasted in each row."""
     lost = np.fmax(shares, 0)
     joules = np.fmax(lost * readings.of_gpus("watts"), 0) @ readings.widths
     return list(map(Loss, (lost @ readings.widths).tolist(), joules.tolist()))
@@ -150,7 +151,7 @@ def _add_whole_time(node: NodeEvidence, readings: Readings) -> None:
     node.heard = max(first - readings.widths[0] / 2, 0), last + readings.widths[-1] / 2
     cpu, memory, busy = readings.of_node("cpu"), readings.of_node("memory"), readings.of_gpus("busy")
     sampled = float(readings.widths.sum())
-    node.cpu_heard_seconds = sampled * bool(node.usage.cpu_cores)
+    node.cpu_heard_seconds = sampled if node.usage.cpu_cores else 0
     node.memory_heard_seconds = float(readings.seconds(memory == memory))
     for gpu, seconds in zip(node.gpus, readings.seconds(busy == busy).tolist()):
         gpu.heard_seconds, gpu.blind_seconds = seconds, sampled - seconds
@@ -269,7 +270,7 @@ def share_pauses(seen: Evidence) -> None:
             excused = (
                 pause.reported or pause.kind == "start" or (pause.final and pause.seconds <= BRIEF_SECONDS)
             )
-            if (seconds := pause.seconds - excused * pause.shared_seconds) > bearable:
+            if (seconds := pause.seconds - (pause.shared_seconds if excused else 0)) > bearable:
                 _count_as_steady(node, pause, seconds)
 
 

@@ -17,7 +17,6 @@ _CAUSES = {
     "preempted": "it was preempted",
     "out-of-memory": "it ran out of memory",
 }
-_NOT_ABOUT_EFFICIENCY = ("job-failed", "time-limit", "diverged", "ecc-errors", "data-gap", "memory-limit")
 
 
 @dataclass
@@ -60,7 +59,7 @@ def _alert(job: JobFacts) -> str | None:
 
 
 def _efficiency(summary: Summary) -> str:
-    faults = [f for f in summary.findings if f.severity != "info" and f.rule not in _NOT_ABOUT_EFFICIENCY]
+    faults = [f for f in summary.findings if f.severity != "info" and f.about_efficiency]
     if faults:
         # Findings may overlap, so their waste is not added up.
         wasted, allocated = max(f.wasted_gpu_hours or 0 for f in faults), summary.totals.gpu_hours_held
@@ -73,9 +72,10 @@ def _efficiency(summary: Summary) -> str:
         return TOO_SHORT if reason == TOO_FEW_SAMPLES else f"This job's efficiency is not judged: {reason}."
     if summary.findings:
         return "No serious waste was found."
-    all_seen = any((check.rule, check.result) == ("job-failed", "passed") for check in summary.checks)
-    all_seen &= not any(c.rule == "mpi-wait" and c.result == "skipped" and c.applies for c in summary.checks)
-    return HEALTHY if all_seen else NOTHING_FOUND
+    ended_well = summary.job.ending == "completed" and not summary.job.narrowed
+    return (
+        HEALTHY if ended_well and not any(check.leaves_doubt for check in summary.checks) else NOTHING_FOUND
+    )
 
 
 def _checks(summary: Summary) -> tuple[str, str]:

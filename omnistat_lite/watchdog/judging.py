@@ -7,30 +7,27 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from omnistat_lite.analysis.finding import Finding
-from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.findings import examine
 from omnistat_lite.findings.evidence import Evidence
+from omnistat_lite.findings.found import Found, Ongoing
+from omnistat_lite.findings.rule import Live, Rule
+from omnistat_lite.findings.rules import RULES
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.store.reader import SampleReader
 
-WINDOWS = 3  # a stall is judged against so many times the wait
-_STATES = ("idle-node", "idle-gpu", "straggler")  # found over the whole wait, they have lasted for it
-_NEARLY_FULL = 0.85  # until then a cache that is filling looks like a leak
+WINDOWS = 3  # a pause is judged against so many times the wait
 
 
 class Current(NamedTuple):
     """A finding that holds now, and since when."""
 
+    rule: Rule
     finding: Finding
     since_ms: int
     due_ms: float  # from when it is worth a warning
-
-    @property
-    def is_pause(self) -> bool:
-        """Whether it can be told only from the work that came before it."""
-        return bool(self.finding.facts.get("paused"))
+    is_pause: bool = False
 
 
 class Judgement(NamedTuple):
@@ -44,7 +41,7 @@ class Judgement(NamedTuple):
 
 
 def wait_seconds(settings: Settings, job: Job) -> float:
-    """No finding rests on fewer samples than a report's would."""
+    """How long a finding must last. None rests on fewer samples than a report's would."""
     return max(settings.warn_after or 0, settings.min_samples * job.interval_seconds)
 
 
@@ -64,44 +61,53 @@ def judge(
         stretch = replace(job, start_ms=max(round(start_ms), job.start_ms), end_ms=now_ms)
         return examine(reader, [stretch], limits, profiles=profiles)[0]
 
-    seen = seen_since(first_ms)
-    summary = seen.summary
-    current = [each for found in summary.findings if (each := _lasting(found, job, settings, now_ms))]
-    cleared = _checked(summary).difference(_STATES)
+    seen, current = seen_since(first_ms), []
+    for rule, found, finding in _results(seen):
+        if found.ongoing and (due_ms := _due_ms(rule, found.ongoing, job, settings, now_ms)):
+            since_ms = round(now_ms - 1000 * found.ongoing.seconds)
+            current.append(Current(rule, finding, since_ms, due_ms, found.ongoing.is_pause))
+    cleared = {rule.name for rule in _checked(seen) if rule.live is Live.WHILE_ONGOING}
     # GPUs that wait for a moment now and then must not hide the other findings.
     paused = any(each.is_pause and now_ms - each.since_ms >= 500 * wait for each in current)
     if not paused and now_ms - job.start_ms >= 1000 * wait:
-        recent = seen_since(since_ms := round(now_ms - 1000 * wait)).summary
-        cleared |= _checked(recent).intersection(_STATES)
-        for found in (
-            each for each in recent.findings if each.rule in _STATES and "paused" not in each.facts
-        ):
-            everywhere = found.facts.get("all_gpus") or found.facts.get("all_nodes")
-            if not everywhere:
-                current.append(Current(found, since_ms, now_ms))
-            elif found.facts.get("all_nodes") or found.rule in (each.rule for each in summary.findings):
-                # Unused GPUs beside busy cores may be a long start-up, which only its length gives away.
-                due_ms = (
-                    now_ms if found.facts["all_nodes"] else job.start_ms + 1000 * _too_long(job, settings)
+        recent = seen_since(since_ms := round(now_ms - 1000 * wait))
+        cleared |= {rule.name for rule in _checked(recent) if rule.live is Live.OVER_THE_WAIT}
+        for rule, found, finding in _results(recent):
+            if rule.live is not Live.OVER_THE_WAIT or found.ongoing:
+                continue
+            if not found.may_be_start_up:
+                current.append(Current(rule, finding, since_ms, now_ms))
+            elif rule.name in seen.found:
+                current.append(
+                    Current(rule, finding, since_ms, job.start_ms + 1000 * _too_long(job, settings))
                 )
-                current.append(Current(found, since_ms, due_ms))
-    phases = [each.name for each in summary.phases if each.end.timestamp() * 1000 >= now_ms - 1]
-    dead, time_ms = seen.life.proven_dead(), seen.nodes[0].time_ms
-    dead_ms = (time_ms(dead[0]), time_ms(dead[1])) if dead else None
-    starts: list[float] = [each.since_ms for each in current if each.is_pause]
-    final = (pause for node in seen.nodes for pause in node.pauses if pause.final)
-    starts += [
-        time_ms(each.start) for each in final if each.stalled or each.shared_seconds > each.seconds / 2
-    ]
-    cleared -= {each.finding.rule for each in current}
-    return Judgement(current, cleared, phases, min(starts, default=None), dead_ms)
+    return Judgement(
+        current,
+        cleared - {each.rule.name for each in current},
+        [each.name for each in seen.summary.phases if each.end.timestamp() * 1000 >= now_ms - 1],
+        _paused_ms(seen, current),
+        (dead := seen.life.proven_dead())
+        and (seen.nodes[0].time_ms(dead[0]), seen.nodes[0].time_ms(dead[1])),
+    )
 
 
-def _checked(summary: Summary) -> set[str]:
-    """Missing data clears nothing."""
+def _results(seen: Evidence) -> list[tuple[Rule, Found, Finding]]:
+    rules = {rule.name: rule for rule in RULES}
+    return [(rules[each.rule], seen.found[each.rule], each) for each in seen.summary.findings]
+
+
+def _checked(seen: Evidence) -> list[Rule]:
+    """The rules that could be checked. Where much data is missing none counts, so that it clears nothing."""
+    summary = seen.summary
     if summary.coverage.stored_samples < 0.5 * summary.coverage.expected_samples:
-        return set()
-    return {check.rule for check in summary.checks if check.result != "skipped"}
+        return []
+    return [rule for rule, check in zip(RULES, summary.checks) if check.result != "skipped"]
+
+
+def _paused_ms(seen: Evidence, current: list[Current]) -> float | None:
+    final = [(node, pause) for node in seen.nodes for pause in node.pauses if pause.final]
+    starts = [node.time_ms(p.start) for node, p in final if p.stalled or p.shared_seconds > p.seconds / 2]
+    return min([*starts, *(each.since_ms for each in current if each.is_pause)], default=None)
 
 
 def _too_long(job: Job, settings: Settings) -> float:
@@ -110,19 +116,12 @@ def _too_long(job: Job, settings: Settings) -> float:
     return max(share, 60 * settings.wait_minutes, wait_seconds(settings, job))
 
 
-def _lasting(found: Finding, job: Job, settings: Settings, now_ms: int) -> Current | None:
-    facts, wait = found.facts, wait_seconds(settings, job)
-    if found.rule == "ecc-errors" and found.severity == "critical":
-        return Current(found, now_ms, now_ms)
-    if "left" in facts:
-        time_left = (job.time_limit_seconds or math.inf) - (now_ms - job.start_ms) / 1000
-        if not facts["left"] < time_left:
-            return None
-        until_full = facts["left"] - (1 - _NEARLY_FULL) * facts["limit"] / facts["rate"]
-        since_ms = round(now_ms - 1000 * facts["lasted"])
-        return Current(found, since_ms, max(now_ms + 1000 * until_full, since_ms + 1000 * wait))
-    if not facts.get("lasted"):
+def _due_ms(rule: Rule, ongoing: Ongoing, job: Job, settings: Settings, now_ms: int) -> float | None:
+    """When a finding is worth a warning, if it ever will be."""
+    if rule.live is Live.FOR_GOOD:
+        return now_ms
+    time_left = (job.time_limit_seconds or math.inf) - (now_ms - job.start_ms) / 1000
+    if not ongoing.seconds or (ongoing.fatal_in is not None and not ongoing.fatal_in < time_left):
         return None
-    since_ms = round(now_ms - 1000 * facts["lasted"])
-    due_ms = since_ms + 1000 * (_too_long(job, settings) if facts.get("host_works") else wait)
-    return Current(found, since_ms, due_ms)
+    patience = _too_long(job, settings) if ongoing.may_be_a_stage else wait_seconds(settings, job)
+    return now_ms + 1000 * max(ongoing.due_in, patience - ongoing.seconds)

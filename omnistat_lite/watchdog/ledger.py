@@ -10,7 +10,6 @@ from omnistat_lite.watchdog.judging import WINDOWS, Current, Judgement
 
 _ROUNDS_PER_WAIT = 2.5
 _LEAST_PROOF = 0.25  # of a wait, or doubts that come now and then would each announce the stop anew
-_NEVER_ENDS = ("ecc-errors",)  # the results stay in doubt
 
 
 class Event(NamedTuple):
@@ -42,7 +41,7 @@ class Ledger:
         return max(min(usual, *dues), now_ms + self.wait_ms / 20)
 
     def take(self, judgement: Judgement, now_ms: int, stop_on_stall: bool) -> list[Event]:
-        ended = [rule for rule in self.warned if rule in judgement.cleared and rule not in _NEVER_ENDS]
+        ended = [rule for rule in self.warned if rule in judgement.cleared]
         events = [Event("ended", self.warned.pop(rule)) for rule in ended]
         self.brewing, self.paused_ms = [], judgement.paused_ms
         for current in judgement.current:
@@ -59,7 +58,7 @@ class Ledger:
     def _count_down(self, judgement: Judgement, now_ms: int) -> list[Event]:
         """A rule can only say that the job looks stalled. It is ended on proof that it is dead."""
         due = (each for each in judgement.current if each.due_ms <= now_ms)
-        stall = next((each for each in due if each.finding.rule == "stall"), None)
+        stall = next((each for each in due if each.rule.allows_stop), None)
         since_ms, until_ms = judgement.dead_ms or (math.inf, 0)
         if not stall or since_ms > self.dead_at_ms or until_ms < now_ms - self.wait_ms:
             self.stop_at_ms = None  # any sign of life, or any doubt, starts the wait anew

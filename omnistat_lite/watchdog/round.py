@@ -65,7 +65,8 @@ def main() -> None:
         draft.write_bytes(pickle.dumps(memory))
     with contextlib.suppress(OSError), replacing(folder.findings) as draft:
         findings = [
-            {"rule": rule, "message": each.finding.message} for rule, each in memory.ledger.warned.items()
+            {"rule": rule, "message": each.finding.message, "endless": each.rule.outlasts_any_limit}
+            for rule, each in memory.ledger.warned.items()
         ]
         record = {"format": FORMAT, "time_ms": now_ms, "findings": findings, "phases": judgement.phases}
         draft.write_text(json.dumps(record))
@@ -88,7 +89,7 @@ def _tell(event: Event, recording: Recording, settings: Settings, orders: Round)
     if event.kind == "stopping":
         with contextlib.suppress(OSError), replacing(file) as draft:
             draft.write_text(latest_stacks(recent_stacks(recording), time.time() * 1000, most=None), "utf-8")
-    elif event.kind == "began" and event.current.finding.rule in ("stall", "straggler"):
+    elif event.kind == "began" and event.current.rule.shows_stacks:
         stacks = latest_stacks(recent_stacks(recording, fresh=False), now_ms)
     text = event_text(event, now_ms, wait_seconds(settings, recording.job), stacks, str(file))
     say(orders.output, text)

@@ -1,5 +1,6 @@
 """The rules, on jobs whose waste can be worked out by hand."""
 
+import dataclasses
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from pypdf import PdfReader
 from support.in_memory import GPU, NAN, Run
 
 from omnistat_lite import metrics
+from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.findings.rules import RULES
 from omnistat_lite.report.pdf import write_pdf
 
@@ -356,7 +358,15 @@ def test_gpu_memory_that_levels_off_is_no_leak(gibibytes, rules):
     [
         ("slurm", ["--gpus-per-node=1", "--cpus-per-task=4", "--mem=5G", "--time=01:30:00"]),
         ("flux", ["--gpus-per-slot=1", "--cores-per-slot=4", "5 GiB of memory a node.", "--time-limit=90m"]),
-        ("pbs", ["select=1:ngpus=1", "select=1:ncpus=4", "select=1:mem=5gb", "walltime=01:30:00"]),
+        (
+            "pbs",
+            [
+                "select=1:ncpus=16:ngpus=1:mem=64gb",
+                "select=1:ncpus=4:ngpus=2:mem=64gb",
+                "select=1:ncpus=16:ngpus=2:mem=5gb",
+                "walltime=01:30:00",
+            ],
+        ),
         ("other", ["1 GPU a node.", "4 cores a node,", "5 GiB of memory a node.", "90 minutes."]),
     ],
 )
@@ -387,3 +397,21 @@ def test_a_request_that_sufficed_is_not_raised():
 def test_fewer_gpus_are_advised_only_if_the_data_would_fit(gibibytes, halved):
     (found,) = Run().node(4).gpu(20, gibibytes=gibibytes).gpu(20, gibibytes=gibibytes).findings()
     assert ("--gpus-per-node=1" in found.advice) == halved
+
+
+def test_a_rule_that_raises_is_not_checked_and_the_others_still_are(monkeypatch):
+    (broken,) = (rule for rule in RULES if rule.name == "memory-growth")
+    monkeypatch.setattr(broken, "check", lambda seen: 1 / 0)
+    assert Run().node(1).rules() == ["serial-code"]
+    text = Run().node().text()
+    assert "memory growth (omnistat-lite's rule memory-growth failed: " in text
+    assert "healthy" not in text
+
+
+def test_each_threshold_that_a_rule_names_is_a_setting():
+    named = {name for rule in RULES for name in rule.thresholds}
+    assert {each.name for each in dataclasses.fields(Thresholds)} - named == {
+        "min_samples",
+        "request_minutes",
+    }
+    assert all(hasattr(Thresholds, name) for name in named)

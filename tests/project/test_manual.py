@@ -335,24 +335,23 @@ def test_the_readmes_installation(newcomer, tool):
 @full
 def test_the_three_recipes_in_a_copy_of_the_package(tool):
     packages = use_a_copy(tool)
-    for words in ("class Pressure", "class Spool", "def hot_gpu"):
+    for words in ("class Pressure", "class Spool"):
         text = block("architecture", words)
         (packages / text.split()[1]).write_text(text)
     spans = manual.spans(CHECKOUT / "docs/architecture.md")
     with (packages / "omnistat_lite/metrics.py").open("a") as file:
         print(next(span for span in spans if span.startswith("IO_WAIT =")), file=file)
-    texts = packages / "omnistat_lite/findings/texts.py"
-    text = next(span for span in spans if span.startswith('"hot-gpu": Text'))
-    texts.write_text(texts.read_text().replace("TEXTS = {", f"TEXTS = {{{text},"))
+    rules, settings = "omnistat_lite/findings/rules/throttling.py", "omnistat_lite/config/settings.py"
+    assert {rules, settings} <= set(spans)
+    with (packages / rules).open("a") as file:
+        file.write(block("architecture", "class HotGpu"))
+    threshold = next(span for span in spans if span.startswith("hot_celsius: float"))
+    (packages / settings).write_text(
+        (packages / settings).read_text().replace("    gap_percent:", f"    {threshold}\n    gap_percent:")
+    )
     for path, listing, imported, entry in [
         ("collector/core.py", "SOURCES", "sources import pressure", '("pressure", pressure.discover)'),
         ("rms/__init__.py", "SCHEDULERS", "rms.spool import Spool", "Spool"),
-        (
-            "findings/rules/__init__.py",
-            "RULES",
-            "findings.rules import heat",
-            'Rule("hot-gpu", "heat", heat.hot_gpu)',
-        ),
     ]:
         assert {f"omnistat_lite/{path}", listing, entry} <= set(spans)
         module = packages / "omnistat_lite" / path
@@ -365,5 +364,5 @@ def test_the_three_recipes_in_a_copy_of_the_package(tool):
     assert (summary["job"]["id"], summary["job"]["scheduler"]) == ("7", "spool")
     assert summary["nodes"][0]["cpu_cores_allocated"] == 2
     (hot,) = (each for each in summary["findings"] if each["rule"] == "hot-gpu")
-    assert hot["message"].endswith("GPU 0 passed 95 °C.")
+    assert hot["message"].endswith("GPU 0 reached 99 °C.")
     assert bool(tool.query("omnistat_host_io_wait_seconds_total")) == os.path.exists("/proc/pressure/io")

@@ -97,7 +97,7 @@ def test_a_limit_that_is_long_past_has_been_raised(tmp_path, seconds, left):
 def test_the_verdict_asks_for_more_time_unless_that_is_in_vain(tmp_path):
     job, folder = Job("7", "ada", "slurm", {"n": Allocation()}, time_limit_seconds=7200), JobFolder(tmp_path)
     assert "--time=03:00:00" in time_limit_verdict(job, folder, START_MS)
-    folder.findings.write_text(json.dumps({"findings": [{"rule": "stall"}]}))
+    folder.findings.write_text(json.dumps({"findings": [{"rule": "stall", "endless": True}]}))
     assert "--time" not in time_limit_verdict(job, folder, START_MS)
 
 

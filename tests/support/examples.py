@@ -8,7 +8,7 @@ RUN_BY = {
     ("README", "python3 -m venv"): "test_the_readmes_installation",
     ("architecture", "class Pressure"): "test_the_three_recipes_in_a_copy_of_the_package",
     ("architecture", "class Spool"): "test_the_three_recipes_in_a_copy_of_the_package",
-    ("architecture", "def hot_gpu"): "test_the_three_recipes_in_a_copy_of_the_package",
+    ("architecture", "class HotGpu"): "test_the_three_recipes_in_a_copy_of_the_package",
     ("architecture", "scripts/list-metrics"): "test_the_generated_files_are_current",
     ("central", "push --job"): "test_push",
     ("deploy", "serve --port"): "test_serve_for_the_dashboards",

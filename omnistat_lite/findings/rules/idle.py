@@ -1,69 +1,172 @@
-"""Nodes and GPUs that were held and did nothing."""
+"""The rules on nodes and GPUs that were held and did nothing."""
 
 from __future__ import annotations
 
 from statistics import fmean
 
-from omnistat_lite.findings.citing import cite_life
+from omnistat_lite.analysis.units import show
+from omnistat_lite.findings.citing import cite_life, cite_lines
 from omnistat_lite.findings.evidence import EXPLAINED, SHARED, Evidence, NotApplicable, NotChecked
-from omnistat_lite.findings.found import Found, Request, by_share, share_of_allocated, share_of_cores
-from omnistat_lite.findings.pauses import BRIEF_SECONDS
-from omnistat_lite.findings.rules.lower_bound import need_all_cpu_time
-from omnistat_lite.findings.rules.waits import gpus_wait
+from omnistat_lite.findings.found import Found, Ongoing, by_share, share_of_allocated, share_of_cores
+from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND
+from omnistat_lite.findings.pauses import BRIEF_SECONDS, HEAVY_WRITING, is_long
+from omnistat_lite.findings.pausing import HANG_ADVICE, Pausing, length, need_work
+from omnistat_lite.findings.rule import Caveats, Live, Rule
+
+HEADING = "Idle time"
+_SOME_SECONDS = 90  # a start-up of less is about what imports take on a busy file system
+_BUSY_CORES = 0.5
 
 
-def idle_node(seen: Evidence) -> Found | None:
-    if seen.summary.job.shares_allocation:
-        raise NotApplicable(SHARED)
-    idle = [node for node in seen.heard_nodes() if node.idle and not node.code.has_ranks]
-    everywhere = len(idle) == len(seen.nodes)
-    if not idle:
-        return None
-    need_all_cpu_time(seen)
-    if everywhere and (seen.gpus or any(pause.reported for node in idle for pause in node.pauses)):
-        raise NotApplicable(EXPLAINED)
-    if everywhere and not any(node.cores > 0 for node in idle):
-        raise NotChecked("no scheduler granted cores")
-    cores = fmean(node.usage.cpu_cores.mean for node in idle if node.usage.cpu_cores)
-    gpus = {gpu: gpu.unused for node in idle for gpu in node.gpus if gpu.unused}
-    core_seconds = sum((node.cores - cores) * node.cpu_heard_seconds for node in idle if node.cores > 0)
-    found = Found(
-        ["idle-node", *["no-gpu-in-use"] * bool(gpus), "all-nodes-idle" if everywhere else "some-nodes-idle"],
-        {"cores": cores},
-        by_share(
-            share_of_allocated(seen, gpus)
-            if gpus
-            else share_of_cores(seen, core_seconds) or len(idle) / len(seen.nodes)
-        ),
-        idle,
-        gpus,
-        core_seconds,
-        None if everywhere else Request("nodes", len(seen.nodes) - len(idle)),
-        explains=[*idle, *gpus],
-        facts={"all_nodes": everywhere},
-    )
-    if everywhere and seen.life.signs_during(*(whole := (0, seen.summary.job.seconds))):
-        found.texts = ["nearly-idle"]
-        cite_life(found, seen, whole)
-    return found
+class IdleNode(Rule):
+    """A node used almost no CPU, I/O or GPU. Example: "node2 did no work." Start the program with a parallel
+    launcher, or ask for fewer nodes. Ignore it for a deliberate spare.
+    """
+
+    name = "idle-node"
+    topic = "idle nodes"
+    caveats = Caveats(gpu_busy="a node went unused")
+    live = Live.OVER_THE_WAIT
+
+    def check(self, seen: Evidence) -> Found | None:
+        if seen.summary.job.shares_allocation:
+            raise NotApplicable(SHARED)
+        if not (idle := [node for node in seen.heard_nodes() if node.idle and not node.code.has_ranks]):
+            return None
+        seen.need_all_cpu_time()
+        everywhere = len(idle) == len(seen.nodes)
+        if everywhere and (seen.gpus or any(pause.reported for node in idle for pause in node.pauses)):
+            raise NotApplicable(EXPLAINED)
+        if everywhere and not any(node.cores > 0 for node in idle):
+            raise NotChecked("no scheduler granted cores")
+        cores = fmean(node.usage.cpu_cores.mean for node in idle if node.usage.cpu_cores)
+        gpus = {gpu: gpu.unused for node in idle for gpu in node.gpus if gpu.unused}
+        core_seconds = sum((node.cores - cores) * node.cpu_heard_seconds for node in idle if node.cores > 0)
+        share = share_of_allocated(seen, gpus) if gpus else share_of_cores(seen, core_seconds)
+        found = Found(
+            by_share(share or len(idle) / len(seen.nodes)), idle, gpus, core_seconds, [*idle, *gpus]
+        )
+        use, whole = f"{show(cores, 'cores')} cores busy on average", (0, seen.summary.job.seconds)
+        if everywhere and seen.life.signs_during(*whole):
+            return cite_life(found.say(f"{found.who} was nearly idle: {use}."), seen, whole)
+        found.say(f"{found.who} did no work: {use}.")
+        if gpus:
+            found.say("No GPU there was in use.")
+        if everywhere:
+            return found.advise("Check that the program starts, and is not waiting for something.")
+        found.advise("Start the program on every node, with a parallel launcher.")
+        return found.ask_for("nodes", len(seen.nodes) - len(idle))
 
 
-def idle_gpu(seen: Evidence) -> Found | None:
-    idle = {gpu: gpu.unused for gpu in seen.heard_gpus() if gpu.unused and gpu not in seen.explained}
-    if not idle:
-        return gpus_wait(seen)
-    in_use = max(sum(gpu.ours and not gpu.unused for gpu in node.gpus) for node in seen.nodes)
-    allocated = max(sum(gpu.ours for gpu in node.gpus) for node in seen.nodes)
-    job = seen.summary.job
-    if not in_use and seen.whole and job.ending != "completed" and job.run_seconds < BRIEF_SECONDS:
-        raise NotChecked("the GPUs had not begun to work")
-    advice = ["some-gpus-idle"] if in_use else ["all-gpus-idle", *["needs-no-gpus"] * seen.whole]
-    return Found(
-        ["idle-gpu", *advice],
-        {"seconds": max(gpu.heard_seconds for gpu in idle)},
-        by_share(share_of_allocated(seen, idle)),
-        gpus=idle,
-        request=Request("gpus", in_use) if 0 < in_use < allocated else None,
-        explains=list(idle),
-        facts={"all_gpus": not in_use, "all_nodes": all(node.idle for node in seen.nodes)},
-    )
+class IdleGpu(Rule):
+    """A GPU was under 1 % busy. Example: "node1 GPU 3 went unused." Give each GPU a rank, or ask for fewer.
+    Ignore it if you can only get whole nodes.
+
+    It is also reported for GPUs that had worked, and then rested or spun for as long as a [stall](#stall)
+    takes, while the job showed life. Example: "node1 GPU 0 rested after 10 min, for 30 min." Move that stage
+    to a job without GPUs.
+    """
+
+    name = "idle-gpu"
+    topic = "GPU use"
+    caveats = Caveats(gpu_busy="a GPU went unused")
+    live = Live.OVER_THE_WAIT
+
+    def check(self, seen: Evidence) -> Found | None:
+        return self._unused(seen) or self._waiting(seen) or self._spinning(seen)
+
+    def _unused(self, seen: Evidence) -> Found | None:
+        idle = {gpu: gpu.unused for gpu in seen.heard_gpus() if gpu.unused and gpu not in seen.explained}
+        if not idle:
+            return None
+        in_use = max(sum(gpu.ours and not gpu.unused for gpu in node.gpus) for node in seen.nodes)
+        allocated = max(sum(gpu.ours for gpu in node.gpus) for node in seen.nodes)
+        job = seen.summary.job
+        if not in_use and seen.whole and job.ending != "completed" and job.run_seconds < BRIEF_SECONDS:
+            raise NotChecked("the GPUs had not begun to work")
+        found = Found(by_share(share_of_allocated(seen, idle)), gpus=idle, explains=list(idle))
+        seconds = show(max(gpu.heard_seconds for gpu in idle), "seconds")
+        found.say(f"{found.who} went unused: under 1% busy in {seconds} of samples.")
+        if in_use:
+            found.advise("Give each GPU a rank, and check that the ranks do not all pick the same one.")
+            return found.ask_for("gpus", in_use) if in_use < allocated else found
+        found.may_be_start_up = not all(node.idle for node in seen.nodes)
+        found.advise(
+            "Check that the program was built for GPUs, finds them, and moves its model and data to them."
+        )
+        return found.advise("If it needs none, ask for none.") if seen.whole else found
+
+    def _waiting(self, seen: Evidence) -> Found | None:
+        """Finds GPUs that all paused together, while the job showed life."""
+        pausing = Pausing(seen, lambda pause: pause.kind != "start" and not pause.stalled)
+        if not pausing.all:
+            return None
+        main, losses = pausing.main, pausing.losses()
+        computes = main.kind == "rest" and main.cores >= _BUSY_CORES
+        host_works = computes or (main.kind == "rest" and main.io_rate > IDLE_BYTES_PER_SECOND)
+        one_off = host_works and pausing.seconds < BRIEF_SECONDS and seen.summary.job.ending == "completed"
+        found = Found("info" if one_off else by_share(share_of_allocated(seen, losses), 0), gpus=losses)
+        lasted = min((pause.seconds for pause in pausing.final), default=0)
+        found.ongoing = Ongoing(lasted, is_pause=True, may_be_a_stage=host_works)
+        if main.kind == "hang":
+            found.say(f"{found.who} did no work {pausing.when()}. {pausing.spin()}, as in a wait for a peer.")
+        else:
+            found.say(f"{found.who} rested {pausing.when()}.")
+        if main.write_rate >= HEAVY_WRITING:
+            found.say(
+                f"The job wrote {show(main.write_rate, 'bytes/s')} meanwhile.",
+                "Write less, from more ranks, or in the background.",
+            )
+        elif computes:
+            found.say(
+                f"The job kept {show(main.cores, 'cores')} cores busy meanwhile.",
+                "If that is a stage on the CPU, run it in a job without GPUs. If not, see what the program"
+                " is doing.",
+            )
+        else:
+            cite_life(found, seen, (main.start, main.end))
+        return pausing.cite(found)
+
+    def _spinning(self, seen: Evidence) -> Found | None:
+        """Finds GPUs that hang again and again, or while others on their node work on."""
+        losses = {
+            gpu: gpu.spinning
+            for gpu in seen.gpus
+            if gpu.spinning.seconds >= seen.needed_seconds
+            and is_long(gpu.spinning.seconds, True, seen.summary.job.run_seconds, seen.limits)
+        }
+        if not losses:
+            return None
+        found = Found(by_share(share_of_allocated(seen, losses), 0), gpus=losses, explains=list(losses))
+        found.ongoing = Ongoing(max(gpu.spinning_lately for gpu in losses), is_pause=True)
+        return found.say(
+            f"{found.who} looked busy but did no work for {length(seen, max(losses.values()).seconds)}:"
+            " little power, and no traffic. A GPU that waits for a peer looks like that.",
+            HANG_ADVICE,
+        )
+
+
+class IdleStart(Rule):
+    """The GPUs waited for their first work for {wait_percent} of the job, or for {wait_minutes}. Example:
+    "node1 GPU 0 waited 20 min before the first work." Prepare the data in a job without GPUs. Ignore it if
+    later runs reuse the result.
+    """
+
+    name = "idle-start"
+    topic = "stalls"
+    caveats = Caveats(gpu_busy="after a long wait")
+
+    def check(self, seen: Evidence) -> Found | None:
+        seen.our_gpus()
+        need_work(seen)
+        if not (pausing := Pausing(seen, lambda pause: pause.kind == "start")).all:
+            return None
+        losses = pausing.losses()
+        severity = by_share(share_of_allocated(seen, losses)) if pausing.seconds >= _SOME_SECONDS else "info"
+        found = Found(severity, gpus=losses)
+        found.say(
+            f"{found.who} waited {length(seen, pausing.seconds, 'the time')} before the first work.",
+            "Do the preparing (staging data, compiling, installing) in a job without GPUs, or keep its result"
+            " for the next run.",
+        )
+        return cite_lines(found, lambda code: code.start, "{share} of that wait is in {line}.")

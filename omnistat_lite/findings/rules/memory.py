@@ -1,14 +1,14 @@
-"""Memory that ran out, or is about to."""
+"""The rules on memory that ran out, or is about to."""
 
 from __future__ import annotations
 
 import math
 
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES
+from omnistat_lite.analysis.units import show
 from omnistat_lite.cgroup import KILLED_FOR_MEMORY
 from omnistat_lite.findings.evidence import (
     EXPLAINED,
-    WHOLE_NODES,
     Evidence,
     GpuEvidence,
     Loss,
@@ -16,12 +16,178 @@ from omnistat_lite.findings.evidence import (
     NotApplicable,
     NotChecked,
 )
-from omnistat_lite.findings.found import Found, Request
+from omnistat_lite.findings.found import Found, Ongoing
 from omnistat_lite.findings.growth import Growth
+from omnistat_lite.findings.rule import Caveats, Rule
 
+HEADING = "Memory"
 GIB = 2**30
 _START_UP_SECONDS = 20  # imports alone can grow for so long
 _MUCH_OF_A_CARD = 0.05
+_NEARLY_FULL = 0.85  # until then a cache that is filling looks like a leak
+
+
+class MemoryGrowth(Rule):
+    """Memory rose steadily by {memory_growth_percent}, and did not level off. Example: "node1 used steadily
+    more memory." Look for a list or cache that grows at every step. Ignore it if the growth is intended and
+    fits.
+    """
+
+    name = "memory-growth"
+    topic = "memory growth"
+    caveats = Caveats(memory="and growing")
+
+    def check(self, seen: Evidence) -> Found | None:
+        seen.need_own_figures()
+        if not (heard := [node for node in seen.nodes if node.memory_heard_seconds >= seen.needed_seconds]):
+            raise NotChecked(TOO_FEW_SAMPLES)
+        if _ran_out(seen):
+            raise NotApplicable("it ran out of memory")
+        if not (
+            growing := {node: node.growth for node in heard if node.growth and _is_large(node.growth, seen)}
+        ):
+            return None
+        left = {node: max(_limit(node) - _peak(node), 0) / growth.rate for node, growth in growing.items()}
+        worst = min(
+            growing, key=lambda node: (left[node] if left[node] >= 0 else math.inf, -growing[node].rate)
+        )
+        found = _forecast(seen, growing[worst], left[worst], _limit(worst))
+        found.nodes = list(growing)
+        if growing[worst].seconds < _START_UP_SECONDS:
+            found.severity = "info"
+        found.say(
+            f"{found.who} used steadily more memory: {_pace(growing[worst])}, up to"
+            f" {show(_peak(worst), 'bytes')}.",
+            "Look for a leak: a list, cache or graph that gains something at every step.",
+        )
+        if left[worst] >= 0:
+            found.say(
+                f"At that rate it would hit the limit of {show(_limit(worst), 'bytes')} after another"
+                f" {show(left[worst], 'seconds')}."
+            )
+        return _with_our_share(found, worst, seen)
+
+
+class GpuMemoryGrowth(Rule):
+    """A GPU's memory use rose steadily by {memory_growth_percent}, or by 5 % of the card's memory, and did
+    not level off. Example: "node1 GPU 0 used steadily more GPU memory." Look for tensors that are kept from
+    step to step. Ignore it for a cache of bounded size.
+    """
+
+    name = "gpu-memory-growth"
+    topic = "GPU memory"
+    caveats = Caveats(gpu_memory="and growing")
+
+    def check(self, seen: Evidence) -> Found | None:
+        def fitted(gpu: GpuEvidence) -> float:
+            return gpu.usage.memory_total_bytes or math.inf
+
+        if not (gpus := [gpu for gpu in seen.steady_gpus(unexplained=False) if gpu.usage.memory_bytes]):
+            raise NotChecked("the GPUs do not report it")
+        growing = {
+            gpu: growth
+            for gpu in gpus
+            if (growth := gpu.growth)
+            and (_is_large(growth, seen) or growth.rate * growth.seconds >= _MUCH_OF_A_CARD * fitted(gpu))
+        }
+        if not growing:
+            return None
+        left = {gpu: max(fitted(gpu) - growth.last, 0) / growth.rate for gpu, growth in growing.items()}
+        growth = growing[worst := min(growing, key=left.__getitem__)]
+        found = _forecast(seen, growth, left[worst], fitted(worst))
+        found.gpus = dict.fromkeys(growing, Loss())
+        found.say(
+            f"{found.who} used steadily more GPU memory: {_pace(growth)}, up to"
+            f" {show(growth.last, 'bytes')}.",
+            "Look for tensors that are kept from step to step, such as outputs or losses in a list."
+            " In PyTorch, keep loss.item() instead.",
+        )
+        if left[worst] < math.inf:
+            found.say(
+                f"At that rate it would fill the card's {show(fitted(worst), 'bytes')} after another"
+                f" {show(left[worst], 'seconds')}."
+            )
+        return found
+
+
+class MemoryLimit(Rule):
+    """Memory use reached {memory_limit_percent} of the job's limit, or Linux killed a process for lack of
+    memory. If the job has no limit, the node's memory takes its place. Example: "node1 came near the memory
+    limit." Use less memory, or ask for more. Ignore it if nothing was killed and your input will not grow.
+    """
+
+    name = "memory-limit"
+    topic = "running out of memory"
+    caveats = Caveats(memory="at the limit")
+    about_efficiency = False
+
+    def check(self, seen: Evidence) -> Found | None:
+        seen.need_own_figures()
+        if found := self._out_of_memory(seen) or self._our_process_killed(seen) or self._near(seen):
+            found.is_the_ending = seen.summary.job.ending == "out-of-memory"
+        return found
+
+    def _out_of_memory(self, seen: Evidence) -> Found | None:
+        if not _ran_out(seen):
+            return None
+        found = Found("critical", struck := [node for node in seen.nodes if node.usage.oom_kills])
+        worst = max(struck or seen.nodes, key=lambda node: (node.usage.oom_kills or 0, _peak(node)))
+        if kills := sum(node.usage.oom_kills or 0 for node in struck):
+            found.say(
+                f"{found.who} ran out of memory, and the kernel killed {kills:,.0f} of the job's processes."
+            )
+        else:
+            found.say("The job ran out of memory, and was ended.")
+        if _limit(worst) > 0:
+            found.say(f"The limit was {show(_limit(worst), 'bytes')}.")
+        if worst.growth:
+            found.say(f"Memory had grown steadily by {_pace(worst.growth)}, as in a leak.")
+        return _with_our_share(self._asking_for_more(found, worst), worst, seen)
+
+    def _our_process_killed(self, seen: Evidence) -> Found | None:
+        reasons = [(each.node, each.reason) for each in seen.summary.unavailable]
+        reasons += [(gap.node, gap.reason) for gap in seen.summary.coverage.gaps]
+        killed = {node: reason for node, reason in reasons if KILLED_FOR_MEMORY in reason}
+        if not (struck := [node for node in seen.nodes if node.usage.node in killed]):
+            return None
+        found, first = Found("warning", struck), struck[0]
+        found.say(
+            f"{found.who} reached the memory limit of {show(_limit(first), 'bytes')}, and"
+            f" {killed[first.usage.node]}. That is a process of omnistat-lite's, not of the job's.",
+            "The scheduler may record the job as out of memory all the same. Ask for 64 MiB more a node.",
+        )
+        return _with_our_share(found, first, seen)
+
+    def _near(self, seen: Evidence) -> Found | None:
+        percents = {
+            node: percent for node in seen.nodes if (percent := 100 * _peak(node) / _limit(node)) >= 0
+        }
+        if not percents:
+            raise NotChecked("the job's memory or its limit is unknown")
+        if not (near := [node for node in percents if percents[node] >= seen.limits.memory_limit_percent]):
+            return None
+        if MemoryGrowth.name in seen.found:
+            raise NotApplicable(EXPLAINED)
+        worst, completed = max(near, key=percents.__getitem__), seen.summary.job.ending == "completed"
+        found = Found("info" if completed else "warning", near)
+        found.say(
+            f"{found.who} came near the memory limit: {show(_peak(worst), 'bytes')} of"
+            f" {show(_limit(worst), 'bytes')} ({show(percents[worst], 'percent')})."
+        )
+        if completed:
+            found.advise("It was enough for this run. A larger input may not fit.")
+        else:
+            self._asking_for_more(found, worst)
+        return _with_our_share(found, worst, seen)
+
+    def _asking_for_more(self, found: Found, node: NodeEvidence) -> Found:
+        granted, fitted = (
+            node.usage.memory_allocated_bytes,
+            node.usage.whole_node.memory_total_bytes or math.inf,
+        )
+        if not granted or granted > 0.85 * fitted:
+            return found.advise("Use less memory on each node, or spread the job over more nodes.")
+        return found.advise("Use less memory.").ask_for("memory", min(1.5 * granted, 0.95 * fitted) / GIB)
 
 
 def _limit(node: NodeEvidence) -> float:
@@ -32,133 +198,31 @@ def _peak(node: NodeEvidence) -> float:
     return node.usage.memory_bytes.max if node.usage.memory_bytes else math.nan
 
 
+def _pace(growth: Growth) -> str:
+    return f"{show(60 * growth.rate, 'bytes')} a minute"
+
+
 def _ran_out(seen: Evidence) -> bool:
     killed = any(node.usage.oom_kills for node in seen.nodes)
     return killed or (seen.whole and seen.summary.job.ending == "out-of-memory")
 
 
-def _about(seen: Evidence, node: NodeEvidence, found: Found) -> Found:
-    """With the node's figures, and our own share of its limit."""
-    ours, limit = seen.summary.overhead, _limit(node)
-    found.figures.update(peak=_peak(node), limit=limit, percent=100 * _peak(node) / limit)
-    if ours and ours.max_memory_bytes and limit > 0:
-        found.texts.append("our-share")
-        found.figures.update(ours=ours.max_memory_bytes, our_percent=100 * ours.max_memory_bytes / limit)
+def _with_our_share(found: Found, node: NodeEvidence, seen: Evidence) -> Found:
+    if seen.summary.overhead and (ours := seen.summary.overhead.max_memory_bytes) and _limit(node) > 0:
+        share = show(100 * ours / _limit(node), "percent")
+        found.say(f"omnistat-lite itself held up to {show(ours, 'bytes')}, {share} of the limit.")
     return found
-
-
-def _asking_for_more(node: NodeEvidence, found: Found) -> Found:
-    granted, fitted = node.usage.memory_allocated_bytes, node.usage.whole_node.memory_total_bytes or math.inf
-    if granted and granted <= 0.85 * fitted:
-        found.request = Request("memory", min(1.5 * granted, 0.95 * fitted) / GIB)
-    found.texts.append("more-memory" if found.request else "more-nodes")
-    return found
-
-
-def memory_limit(seen: Evidence) -> Found | None:
-    if seen.summary.job.whole_nodes_only:
-        raise NotChecked(WHOLE_NODES)
-    if found := _out_of_memory(seen) or _our_process_killed(seen):
-        return found
-    known = [node for node in seen.nodes if _peak(node) / _limit(node) >= 0]
-    if not known:
-        raise NotChecked("the job's memory or its limit is unknown")
-    near = [node for node in known if 100 * _peak(node) >= seen.limits.memory_limit_percent * _limit(node)]
-    if not near:
-        return None
-    if "memory-growth" in seen.found:
-        raise NotApplicable(EXPLAINED)
-    worst = max(near, key=lambda node: _peak(node) / _limit(node))
-    if seen.summary.job.ending == "completed":
-        return _about(seen, worst, Found(["near-limit", "it-sufficed"], {}, "info", near))
-    return _about(seen, worst, _asking_for_more(worst, Found(["near-limit"], {}, "warning", near)))
-
-
-def _out_of_memory(seen: Evidence) -> Found | None:
-    if not _ran_out(seen):
-        return None
-    struck = [node for node in seen.nodes if node.usage.oom_kills]
-    worst = max(struck or seen.nodes, key=lambda node: (node.usage.oom_kills or 0, _peak(node)))
-    texts = ["out-of-memory" if struck else "ended-for-memory"]
-    texts += ["limit-was"] * (_limit(worst) > 0) + ["had-grown"] * bool(worst.growth)
-    figures: dict[str, object] = {
-        "kills": sum(node.usage.oom_kills or 0 for node in struck),
-        "per_minute": worst.growth and 60 * worst.growth.rate,
-    }
-    return _about(seen, worst, _asking_for_more(worst, Found(texts, figures, "critical", struck)))
-
-
-def _our_process_killed(seen: Evidence) -> Found | None:
-    reasons = [(each.node, each.reason) for each in seen.summary.unavailable]
-    reasons += [(gap.node, gap.reason) for gap in seen.summary.coverage.gaps]
-    killed = {node: reason for node, reason in reasons if KILLED_FOR_MEMORY in reason}
-    if not (struck := [node for node in seen.nodes if node.usage.node in killed]):
-        return None
-    return _about(
-        seen, struck[0], Found(["ours-killed"], {"reason": killed[struck[0].usage.node]}, "warning", struck)
-    )
 
 
 def _is_large(growth: Growth, seen: Evidence) -> bool:
     return growth.rate * growth.seconds >= seen.limits.memory_growth_percent / 100 * growth.first
 
 
-def _severity(seen: Evidence, growth: Growth, left: float) -> str:
+def _forecast(seen: Evidence, growth: Growth, left: float, limit: float) -> Found:
+    """The result for memory that would reach its limit after `left` more seconds."""
     job = seen.summary.job
     doomed = job.state == "running" and left < (job.time_limit_seconds or 0) - job.run_seconds
     died_of_it = job.ending in ("failed", "crashed") and left < 0.05 * growth.seconds
-    return "critical" if died_of_it or (doomed and growth.seconds >= _START_UP_SECONDS) else "warning"
-
-
-def _forecast(growth: Growth, left: float, limit: float) -> dict[str, float]:
-    return {"lasted": growth.seconds, "rate": growth.rate, "left": left, "limit": limit}
-
-
-def memory_growth(seen: Evidence) -> Found | None:
-    if seen.summary.job.whole_nodes_only:
-        raise NotChecked(WHOLE_NODES)
-    if not (heard := [node for node in seen.nodes if node.memory_heard_seconds >= seen.needed_seconds]):
-        raise NotChecked(TOO_FEW_SAMPLES)
-    if _ran_out(seen):
-        raise NotApplicable("it ran out of memory")
-    growing = {node: node.growth for node in heard if node.growth and _is_large(node.growth, seen)}
-    if not growing:
-        return None
-    left = {node: max(_limit(node) - _peak(node), 0) / growth.rate for node, growth in growing.items()}
-    worst = min(growing, key=lambda node: (left[node] if left[node] >= 0 else math.inf, -growing[node].rate))
-    growth = growing[worst]
-    found = Found(
-        ["memory-growth", *["will-hit-limit"] * (left[worst] >= 0)],
-        {"per_minute": 60 * growth.rate, "left": left[worst]},
-        _severity(seen, growth, left[worst]) if growth.seconds >= _START_UP_SECONDS else "info",
-        list(growing),
-        facts=_forecast(growth, left[worst], _limit(worst)),
-    )
-    return _about(seen, worst, found)
-
-
-def gpu_memory_growth(seen: Evidence) -> Found | None:
-    def fitted(gpu: GpuEvidence) -> float:
-        return gpu.usage.memory_total_bytes or math.inf
-
-    gpus = [gpu for gpu in seen.steady_gpus(unexplained=False) if gpu.usage.memory_bytes]
-    if not gpus:
-        raise NotChecked("the GPUs do not report it")
-    growing = {
-        gpu: growth
-        for gpu in gpus
-        if (growth := gpu.growth)
-        and (_is_large(growth, seen) or growth.rate * growth.seconds >= _MUCH_OF_A_CARD * fitted(gpu))
-    }
-    if not growing:
-        return None
-    left = {gpu: max(fitted(gpu) - growth.last, 0) / growth.rate for gpu, growth in growing.items()}
-    worst = min(growing, key=left.__getitem__)
-    growth = growing[worst]
-    return Found(
-        ["gpu-memory-growth", *["will-fill-card"] * (left[worst] < math.inf)],
-        {"per_minute": 60 * growth.rate, "peak": growth.last, "limit": fitted(worst), "left": left[worst]},
-        _severity(seen, growth, left[worst]),
-        gpus=dict.fromkeys(growing, Loss()),
-        facts=_forecast(growth, left[worst], fitted(worst)),
-    )
+    severity = "critical" if died_of_it or (doomed and growth.seconds >= _START_UP_SECONDS) else "warning"
+    nearly_full_in = left - (1 - _NEARLY_FULL) * limit / growth.rate
+    return Found(severity, ongoing=Ongoing(growth.seconds, due_in=nearly_full_in, fatal_in=left))

@@ -1,4 +1,4 @@
-"""Ranks that wait in MPI: for ever, for one of their number, or for each other."""
+"""The rules on ranks that wait for one of their number, or for each other."""
 
 from __future__ import annotations
 
@@ -8,64 +8,128 @@ from statistics import fmean, median_high
 
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, RankUsage
-from omnistat_lite.findings.citing import cite_life, cite_stall
-from omnistat_lite.findings.evidence import EXPLAINED, Evidence, Loss, NodeEvidence, NotApplicable, NotChecked
-from omnistat_lite.findings.found import Found, by_share
-from omnistat_lite.findings.life import Stretch
-from omnistat_lite.findings.pauses import FATAL_PAUSE_SECONDS, NEARLY_ALL, is_long
-from omnistat_lite.findings.rules.traced import collective_straggler, traces_of
+from omnistat_lite.analysis.units import show
+from omnistat_lite.findings.citing import cite_life
+from omnistat_lite.findings.evidence import (
+    EXPLAINED,
+    Evidence,
+    GpuEvidence,
+    Loss,
+    NotApplicable,
+    NotChecked,
+    Traced,
+    traces_of,
+)
+from omnistat_lite.findings.found import Found, Ongoing, by_share, few
+from omnistat_lite.findings.rule import Caveats, Live, Rule
+from omnistat_lite.findings.rules.stalls import Stall
 
+HEADING = "Work that is spread unevenly"
 _LEAST_MOMENTS = 4  # at which a rank must have been seen
-_STEPS = (0.3, 0.7)  # the shares lost from which waiting is a warning, and critical
 
 
-def _standstill(seen: Evidence) -> tuple[Stretch, dict[NodeEvidence, Stretch]] | None:
-    """The longest time in which every node's ranks stood still, and each node's own stretch around it."""
-    nodes = [node for node in seen.nodes if node.code.has_ranks]
-    unseen = any(node.ranks and not node.code.has_ranks for node in seen.nodes)
-    shared: list[tuple[Stretch, dict[NodeEvidence, Stretch]]] = [((0, math.inf), {})]
-    for node in nodes:
-        shared = [
-            ((max(start, own[0]), min(end, own[1])), {**parts, node: own})
-            for (start, end), parts in shared
-            for own in node.code.standstills
-            if max(start, own[0]) < min(end, own[1])
+class Straggler(Rule):
+    """One slow rank kept the others waiting. The sign is that they spent at least {straggler_percent} more of
+    the whole time in MPI or in GPU collectives than it did. Example: "The other ranks wait for rank 1."
+    Divide the work more evenly, or try another node. Ignore it if that rank must work alone.
+    """
+
+    name = "straggler"
+    topic = "waits in MPI"
+    caveats = Caveats(gpu_busy="waited for a slow rank", cores="waited for a slow rank")
+    live = Live.OVER_THE_WAIT
+    shows_stacks = True
+
+    def check(self, seen: Evidence) -> Found | None:
+        traces = {gpu: trace for gpu, trace in traces_of(seen.gpus).items() if trace.in_collectives}
+        if len(traces) < 2 or Stall.name in seen.found:
+            return self._in_mpi(seen)
+        with contextlib.suppress(NotChecked):
+            return self._in_collectives(seen, traces) or self._in_mpi(seen)
+        return None
+
+    def _in_mpi(self, seen: Evidence) -> Found | None:
+        ranks = _ranks(seen)
+        usual, felt = median_high(map(_percent, ranks)), _felt(seen, ranks)
+        # Among many ranks, some differ by chance alone.
+        spread = 100 * math.sqrt(fmean(r.variance * r.moments / (r.moments - 1) for r in ranks))
+        chance = (math.sqrt(2 * math.log(len(ranks))) + 2) * spread
+        slow = [
+            rank
+            for rank in sorted(ranks, key=_percent)
+            if felt * (usual - _percent(rank)) >= seen.limits.straggler_percent
+            and _percent(rank) <= usual / 2
+            and usual - _percent(rank) >= chance / math.sqrt(rank.moments)
         ]
-    if unseen or not nodes or not shared or not any(rank.mpi_percent for rank in seen.summary.ranks):
-        return None
-    return max(shared, key=lambda each: each[0][1] - each[0][0])
+        if not slow:
+            return None
+        own, peers = fmean(map(_percent, slow)), [rank for rank in ranks if rank not in slow]
+        lost = [(rank, felt * max(_percent(rank) - own, 0) / 100) for rank in peers]
+        found = _waste(seen, lost, len(ranks), warning=0, critical=0.5)
+        found.nodes = [node for node in found.nodes if any(rank.node == node.usage.node for rank in slow)]
+        names = [f"{'a rank' if rank.rank is None else f'rank {rank.rank}'} on {rank.node}" for rank in slow]
+        return found.say(
+            f"The other ranks wait for {few(names)}: they spent"
+            f" {show(fmean(map(_percent, peers)), 'percent')} of their time in MPI, against"
+            f" {show(own, 'percent')}.",
+            "Divide the work more evenly. If it is even, check the slow rank's binding, or try another node.",
+        )
+
+    def _in_collectives(self, seen: Evidence, traces: dict[GpuEvidence, Traced]) -> Found | None:
+        """A collective lasts until its last GPU comes, so that one waits least."""
+        percents = {gpu: 100 * trace.in_collectives / trace.seconds for gpu, trace in traces.items()}
+        usual = median_high(percents.values())
+        slow = [gpu for gpu in sorted(percents, key=percents.__getitem__) if percents[gpu] <= usual / 2]
+        if not slow:
+            return None
+        # Only the waiting that no computing hides is lost.
+        exposed = {gpu: trace.communicating / trace.seconds for gpu, trace in traces.items()}
+        least = fmean(exposed[gpu] for gpu in slow)
+        lost = {gpu: max(share - least, 0) for gpu, share in exposed.items() if gpu not in slow}
+        if 100 * fmean(lost.values()) < seen.limits.straggler_percent:
+            return None
+        losses = [gpu.traced_loss(share) for gpu, share in lost.items()]
+        each = Loss(*(sum(column) / len(slow) for column in zip(*losses)))
+        severity = by_share(sum(lost.values()) / len(traces), warning=0)
+        found = Found(severity, gpus=dict.fromkeys(slow, each), explains=list(traces))
+        own, peers = (show(fmean(percents[gpu] for gpu in gpus), "percent") for gpus in (slow, list(lost)))
+        return found.say(
+            f"The other GPUs wait for {found.who}: they spent {peers} of their time in collectives,"
+            f" against {own}.",
+            "Divide the work more evenly. If it is even, check that rank's input, or try another node.",
+        )
 
 
-def _goes_on(seen: Evidence, stretches: dict[NodeEvidence, Stretch]) -> bool:
-    return all(own[1] >= node.heard[1] - seen.summary.job.interval_seconds for node, own in stretches.items())
+class MpiWait(Rule):
+    """The ranks spent {mpi_wait_percent} or more of their time in MPI. Example: "The 64 ranks spent 55% of
+    their time in MPI." Run fewer ranks, or send fewer and larger messages. Ignore it if speed matters more
+    than cost.
+    """
 
+    name = "mpi-wait"
+    topic = "waits in MPI"
+    caveats = Caveats(gpu_busy="waited in MPI", cores="much of it waits in MPI")
+    vouches = True  # a rank that spins looks busy
 
-def deadlock(seen: Evidence) -> Found | None:
-    """Part of the rule `stall`. All ranks stood still, some inside MPI, and the job showed no life."""
-    if not (standstill := _standstill(seen)):
-        return None
-    (first, last), stretches = standstill
-    nodes, job = list(stretches), seen.summary.job
-    start, end = seen.life.longest_lull(first, last)
-    if end - start >= NEARLY_ALL * (last - first):
-        start, end = first, last
-    seconds = end - start
-    fatal = job.ending != "completed" and seconds >= FATAL_PAUSE_SECONDS and end >= nodes[0].heard[1] - 60
-    if seconds < seen.needed_seconds or not (fatal or is_long(seconds, True, job.run_seconds, seen.limits)):
-        return None
-    figures: dict[str, object] = {
-        "after": start,
-        "seconds": seconds,
-        "percent": 100 * seconds / job.run_seconds,
-    }
-    gpus = {gpu: Loss(seconds) for node in nodes for gpu in node.working_gpus}
-    core_seconds = seconds * sum(node.cores if node.cores > 0 else node.ranks for node in nodes)
-    severity = by_share(seconds / job.run_seconds, warning=0)
-    found = Found(["deadlock"], figures, severity, nodes, gpus, core_seconds, explains=[*nodes, *gpus])
-    if _goes_on(seen, stretches):
-        found.facts = {"paused": True, "lasted": max(last - max(first, seen.life.last_sign), 0)}
-    cite_stall(found, seen, stretches)
-    return found
+    def check(self, seen: Evidence) -> Found | None:
+        ranks = _ranks(seen)
+        seconds = sum(rank.sampled_seconds for rank in ranks)
+        percent = sum(_percent(rank) * rank.sampled_seconds for rank in ranks) / seconds
+        if (felt := _felt(seen, ranks)) * percent < seen.limits.mpi_wait_percent:
+            return None
+        lost = [(rank, felt * _percent(rank) / 100) for rank in ranks]
+        found = _waste(seen, lost, len(ranks), warning=0.3, critical=0.7)
+        spent = f"The {len(ranks):,} ranks spent {show(percent, 'percent')} of their time in MPI"
+        start, end = seen.standstill.shared if seen.standstill and seen.standstill.goes_on else (0, 0)
+        if end - start < seen.needed_seconds:
+            return found.say(
+                f"{spent}, communicating or waiting.",
+                "Give each rank more work by running fewer of them, or send fewer and larger messages.",
+            )
+        # Only a sign of life elsewhere keeps this from being a deadlock.
+        found.ongoing = Ongoing(end - start, is_pause=True)
+        found.say(f"{spent}, and none of them was seen to get on in the last {show(end - start, 'seconds')}.")
+        return cite_life(found, seen, (start, end))
 
 
 def _ranks(seen: Evidence) -> list[RankUsage]:
@@ -79,13 +143,9 @@ def _ranks(seen: Evidence) -> list[RankUsage]:
     if any(rank.mpi_percent is None for rank in ranks):
         reasons = (each.reason for each in seen.summary.unavailable if each.source == "native-stacks")
         raise NotChecked(next(reasons, "the ranks' functions could not be sampled"))
-    if seen.found & {"stall", "straggler"}:
+    if seen.found.keys() & {Stall.name, Straggler.name}:
         raise NotApplicable(EXPLAINED)
-    known = [
-        rank
-        for rank in ranks
-        if rank.moments >= _LEAST_MOMENTS and rank.sampled_seconds >= seen.needed_seconds
-    ]
+    known = [r for r in ranks if r.moments >= _LEAST_MOMENTS and r.sampled_seconds >= seen.needed_seconds]
     if len(known) < max(0.9 * len(ranks), 2):
         raise NotChecked(TOO_FEW_SAMPLES)
     return known
@@ -103,67 +163,10 @@ def _felt(seen: Evidence, ranks: list[RankUsage]) -> float:
     return min(100 * idle / max(fmean(map(_percent, ranks)), 1e-9), 1)
 
 
-def _found(
-    seen: Evidence, text: str, figures: dict[str, object], lost: dict[int, float], ranks: list[RankUsage]
-) -> Found:
-    """`lost` has the share of its time that each rank wastes, by its place in `ranks`."""
+def _waste(seen: Evidence, lost: list[tuple[RankUsage, float]], ranks: int, **steps: float) -> Found:
+    """The result for ranks that each waste a share of their time, of so many ranks in all."""
     nodes = [node for node in seen.nodes if node.code.has_ranks]
-    share = sum(lost.values()) / len(ranks)
+    share = sum(own for _, own in lost) / ranks
     gpus = {gpu: Loss(share * gpu.seconds) for node in nodes for gpu in node.working_gpus}
-    core_seconds = sum(own * ranks[place].sampled_seconds for place, own in lost.items())
-    return Found([text], figures, by_share(share, *_STEPS), nodes, gpus, core_seconds, explains=list(gpus))
-
-
-def straggler(seen: Evidence) -> Found | None:
-    traces = {gpu: trace for gpu, trace in traces_of(seen.gpus).items() if trace.in_collectives}
-    if len(traces) < 2 or "stall" in seen.found:
-        return _mpi_straggler(seen)
-    with contextlib.suppress(NotChecked):
-        return collective_straggler(seen, traces) or _mpi_straggler(seen)
-    return None
-
-
-def _mpi_straggler(seen: Evidence) -> Found | None:
-    ranks = _ranks(seen)
-    usual, felt = median_high(map(_percent, ranks)), _felt(seen, ranks)
-    # Among many ranks, some differ by chance alone.
-    spread = 100 * math.sqrt(fmean(r.variance * r.moments / (r.moments - 1) for r in ranks))
-    chance = (math.sqrt(2 * math.log(len(ranks))) + 2) * spread
-    slow = [
-        rank
-        for rank in ranks
-        if felt * (usual - _percent(rank)) >= seen.limits.straggler_percent
-        and _percent(rank) <= usual / 2
-        and usual - _percent(rank) >= chance / math.sqrt(rank.moments)
-    ]
-    if not slow:
-        return None
-    slow.sort(key=_percent)
-    own = fmean(map(_percent, slow))
-    lost = {i: felt * max(_percent(rank) - own, 0) / 100 for i, rank in enumerate(ranks) if rank not in slow}
-    names = [f"{'a rank' if rank.rank is None else f'rank {rank.rank}'} on {rank.node}" for rank in slow]
-    figures = {"slow": names, "own": own, "peers": fmean(_percent(ranks[place]) for place in lost)}
-    found = _found(seen, "straggler", figures, lost, ranks)
-    found.nodes = [node for node in found.nodes if any(rank.node == node.usage.node for rank in slow)]
-    found.severity = by_share(sum(lost.values()) / len(ranks), 0, 0.5)
-    return found
-
-
-def mpi_wait(seen: Evidence) -> Found | None:
-    ranks = _ranks(seen)
-    percent = sum(_percent(rank) * rank.sampled_seconds for rank in ranks) / sum(
-        rank.sampled_seconds for rank in ranks
-    )
-    if (felt := _felt(seen, ranks)) * percent < seen.limits.mpi_wait_percent:
-        return None
-    lost = {place: felt * _percent(rank) / 100 for place, rank in enumerate(ranks)}
-    figures: dict[str, object] = {"ranks": len(ranks), "percent": percent}
-    found = _found(seen, "mpi-wait", figures, lost, ranks)
-    # Only a sign of life elsewhere keeps this from being a deadlock.
-    if (standstill := _standstill(seen)) and _goes_on(seen, standstill[1]):
-        (start, end), _ = standstill
-        if end - start >= seen.needed_seconds:
-            found.texts[0], found.figures["seconds"] = "mpi-standstill", end - start
-            found.facts = {"paused": True, "lasted": end - start}
-            cite_life(found, seen, (start, end))
-    return found
+    core_seconds = sum(own * rank.sampled_seconds for rank, own in lost)
+    return Found(by_share(share, **steps), nodes, gpus, core_seconds, list(gpus))
