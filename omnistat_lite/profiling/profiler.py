@@ -175,7 +175,7 @@ class Profiler:
             look, began = Look(self._spins.suspects if wanted else {}, self._symbols), uptime()
             paid_at = yield from self._paying("spins", self._look(look))
             slot = 2 ** math.ceil(math.log2(max(paid_at - began, _SPIN_SLOT_SECONDS)))
-            self._spins.settle(look.verdicts, valid_until=paid_at + 2 * slot)
+            self._spins.settle(look, valid_until=paid_at + 2 * slot)
             yield max(paid_at - uptime() - _SPIN_SLOT_SECONDS / 4, 0)
 
     def _look(self, look: Look) -> _Task:

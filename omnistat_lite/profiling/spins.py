@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import math
 from collections.abc import Iterator
 
+from omnistat_lite.journal.profile import MPI
 from omnistat_lite.process import uptime
 from omnistat_lite.profiling import perf, states
 from omnistat_lite.profiling.joins import Join
 from omnistat_lite.profiling.native import SEARCH_HERTZ, places_in
 from omnistat_lite.profiling.rings import Lease
 from omnistat_lite.profiling.symbols import CodeMap, Symbols
-from omnistat_lite.profiling.threads import times_of
+from omnistat_lite.profiling.threads import core_of, times_of
 
 _SECONDS = 1.0
 _SAMPLES, _LEAST_HERTZ = 4000, 97  # a look's samples are divided among its threads
 _LEAST_SAMPLES = 10
+_ENOUGH_PROOF = 800  # samples; a loop of nothing but collectives has a few in its own code among so many
 
 
 class Spins:
@@ -26,17 +28,22 @@ class Spins:
         self.suspects: dict[int, int] = {}  # the pid of each busy thread whose program has MPI or a GPU
         self.joins: dict[int, Join] = {}  # by pid
         self._verdicts: dict[int, bool] = {}
-        self._valid_until = 0.0
+        self._valid_until = self._proof = 0.0
         self._worked: set[int] = set()
 
     def note_work(self, tid: int) -> None:
         """A thread was seen in code of its own. That may have set any of the others going."""
         if tid in self.suspects:
             self._worked.add(tid)
-            self._verdicts = {}
+            self._verdicts, self._proof = {}, 0
 
-    def settle(self, verdicts: dict[int, bool], valid_until: float) -> None:
-        self._verdicts, self._valid_until = verdicts, valid_until
+    def settle(self, look: Look, valid_until: float) -> None:
+        """A rank that polls counts as spinning only once enough looks together have found no progress."""
+        unbroken = look.pollers and all(look.verdicts.values())
+        self._proof = self._proof + look.proof if unbroken else 0
+        unproven = look.pollers if self._proof < _ENOUGH_PROOF else ()
+        self._verdicts = {tid: spins for tid, spins in look.verdicts.items() if tid not in unproven}
+        self._valid_until = valid_until
 
     def take(self) -> dict[int, bool]:
         """Whether each thread spins, of those for which that is known."""
@@ -55,6 +62,9 @@ class Look:
         self._suspects, self._symbols = suspects, symbols
         self.verdicts: dict[int, bool] = {}
         self.samples = 0
+        # Ranks that poll without yielding get on only while all of them have a core, so only those samples count.
+        self.pollers: set[int] = set()
+        self.proof = 0.0
 
     def run(self, maps: dict[int, CodeMap]) -> Iterator[float]:
         """Yields the seconds after which it wants to go on. `maps` has the code of some processes."""
@@ -68,6 +78,7 @@ class Look:
                     samplers[tid] = times_of(self._task(tid)), perf.AddressSampler(tid, hertz)
             yield _SECONDS
             addresses = {tid: sampler.finish() for tid, (_, sampler) in samplers.items()}
+        shares, cores = [], set()
         for tid, (before, _) in samplers.items():
             self.samples += sum(addresses[tid].values())
             with contextlib.suppress(OSError):
@@ -76,19 +87,13 @@ class Look:
                 seen = places_in(addresses[tid], code, self._symbols, in_mpi_program=True)
                 if sum(seen.values()) < _LEAST_SAMPLES:
                     continue
-                if not states.only_spins(seen, spent.sure_kernel_share):
-                    self.verdicts[tid] = False
-                elif states.yields_its_core(seen) or not self._is_crowded():
-                    self.verdicts[tid] = True
+                self.verdicts[tid] = spins = states.only_spins(seen, spent.sure_kernel_share)
+                if spins and states.by_state(seen)[MPI] and not states.yields_its_core(seen):
+                    cores.add(core_of(self._task(tid)))
+                    shares.append(spent.running / (spent.running + spent.queued))
+                    self.pollers.add(tid)
+        if self.pollers and len(cores) == len(self.pollers):
+            self.proof = len(shares) * hertz * _SECONDS * math.prod(shares)
 
     def _task(self, tid: int) -> str:
         return f"/proc/{self._suspects[tid]}/task/{tid}"
-
-    def _is_crowded(self) -> bool:
-        """Ranks that share a core without yielding it get on so slowly that no sample shows it."""
-        cores: set[int] = set()
-        for tid in self._suspects:
-            cores |= os.sched_getaffinity(tid)
-            if len(cores) >= len(self._suspects):
-                return False
-        return True

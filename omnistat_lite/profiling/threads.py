@@ -44,6 +44,11 @@ def times_of(task: str) -> Times:
     return Times(running / 1e9, queued / 1e9, slices, user, system)
 
 
+def core_of(task: str) -> int:
+    """The hardware thread on which a thread last ran."""
+    return int(_stat_fields(task)[36])
+
+
 def cpu_seconds_of(pid: int) -> float:
     """The exact CPU time of all the threads that a process has had. Raises OSError once it is gone."""
     return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
@@ -109,4 +114,4 @@ def _moved_bytes(folder: str) -> tuple[int, int, int] | None:
 
 
 def _stat_fields(folder: str) -> list[bytes]:
-    return read_small(f"{folder}/stat").rpartition(b")")[2].split(None, 20)
+    return read_small(f"{folder}/stat").rpartition(b")")[2].split(None, 37)

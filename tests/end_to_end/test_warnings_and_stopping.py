@@ -217,3 +217,11 @@ def test_ranks_that_spin_beside_work_are_not_ended(tool, mode):
     launch = ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 3)
     assert "stall" not in tool("run", *flags, *launch, "./app", mode, 27).stderr
     assert "stall" not in [each["rule"] for each in tool.report()["findings"]]
+
+
+@pytest.mark.full
+def test_ranks_that_only_communicate_are_not_ended_for_sharing_a_core(tool):
+    subprocess.run(["mpicc.mpich", "-O1", SUPPORT / "ranks.c", "-o", tool.folder / "ranks"], check=True)
+    flags = ("--no-report", "--interval", 0.25, "--warn-after", "5s", "--stop-on", "stall")
+    launch = ("taskset", "-c", min(os.sched_getaffinity(0)), "mpirun.mpich", "-launcher", "fork", "-n", 2)
+    assert "--stop-on" not in tool("run", *flags, *launch, "./ranks", "chatty", 25).stderr
