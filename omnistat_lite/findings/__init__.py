@@ -27,6 +27,7 @@ def examine(
     step_spellings: set[str] | None = None,
     phase: str | None = None,
     progress: Callable[[int, int], None] | None = None,
+    earlier_seconds: float = 0,
 ) -> tuple[Evidence, Timeline]:
     """The evidence on a job's attempts. Its summary has the findings and checks."""
     nodes: list[NodeEvidence] = []
@@ -41,7 +42,7 @@ def examine(
         progress=progress,
     )
     life.add_marks(reader, jobs[-1].id)
-    seen = Evidence(summary, limits, nodes, life, whole=not step_spellings and phase is None)
+    seen = Evidence(summary, limits, nodes, life, not step_spellings and phase is None, earlier_seconds)
     share_pauses(seen)
     judge(seen)
     return seen, timeline

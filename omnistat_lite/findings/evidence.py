@@ -191,6 +191,7 @@ class Evidence:
     nodes: list[NodeEvidence]
     life: Life
     whole: bool  # not narrowed to a step or phase
+    earlier_seconds: float = 0  # for which a running job had run before the stretch that is judged
     found: dict[str, Found] = field(default_factory=dict)  # by the names of the rules so far
     explained: set[NodeEvidence | GpuEvidence] = field(default_factory=set)  # their low use, by those
 

@@ -47,7 +47,7 @@ class Pausing:
 
     def when(self) -> str:
         after = min(pause.stalled[0] if pause.stalled else pause.start for pause in self.all)
-        return f"after {show(after, 'seconds')}, for {length(self._seen, self.seconds)}"
+        return f"after {into_the_job(self._seen, after)}, for {length(self._seen, self.seconds)}"
 
     def spin(self) -> str:
         """The words for GPUs that only looked busy."""
@@ -62,8 +62,12 @@ class Pausing:
         return cite_whereabouts(found, self._seen, {node: (p.start, p.end) for node, p in longest.items()})
 
 
+def into_the_job(seen: Evidence, seconds: float) -> str:
+    return show(seen.earlier_seconds + seconds, "seconds")
+
+
 def length(seen: Evidence, seconds: float, whole: str = "the job") -> str:
-    percent = 100 * seconds / seen.summary.job.run_seconds
+    percent = 100 * seconds / (seen.earlier_seconds + seen.summary.job.run_seconds)
     return f"{show(seconds, 'seconds')} ({show(percent, 'percent')} of {whole})"
 
 

@@ -59,7 +59,13 @@ def judge(
 
     def seen_since(start_ms: float) -> Evidence:
         stretch = replace(job, start_ms=max(round(start_ms), job.start_ms), end_ms=now_ms)
-        return examine(reader, [stretch], limits, profiles=profiles)[0]
+        return examine(
+            reader,
+            [stretch],
+            limits,
+            profiles=profiles,
+            earlier_seconds=(stretch.start_ms - job.start_ms) / 1000,
+        )[0]
 
     seen, current = seen_since(first_ms), []
     for rule, found, finding in _results(seen):

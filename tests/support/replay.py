@@ -46,8 +46,11 @@ def _scans(series):
     return added
 
 
-def replay(reader, job, warn_after=600, profiles=None):
-    """Each event's seconds into the job, kind and rule. The job is to be ended if it stalls."""
+def replay(reader, job, warn_after=600, profiles=None, messages=None):
+    """Each event's seconds into the job, kind and rule. The job is to be ended if it stalls.
+
+    The list `messages` gets the message of each event's finding.
+    """
     series = list(reader.read(Selector(job.id, list(metrics.CATALOGUE.values()))))
     series += _scans(series)
     settings, end_ms = Settings(warn_after=warn_after), job.end_ms
@@ -60,6 +63,8 @@ def replay(reader, job, warn_after=600, profiles=None):
         for kind, current in ledger.take(
             judge(so_far, profiles, job, settings, first_ms, now_ms), now_ms, True
         ):
+            if messages is not None:
+                messages.append(current.finding.message)
             events.append(((now_ms - job.start_ms) / 1000, kind, current.finding.rule))
         now_ms = round(ledger.next_ms(now_ms)) + 1
     return events

@@ -1,5 +1,7 @@
 """When the watchdog warns and stops, on jobs that are played back to it."""
 
+import re
+
 import numpy as np
 import pytest
 from support.in_memory import NAN, Run
@@ -142,3 +144,14 @@ def test_a_reader_takes_only_what_is_new_and_forgets_all_but_an_open_phase(tmp_p
     reader.forget(25)
     assert sorted(each.times.tolist() for each in reader.read(wanted)) == [[10], [30]]
     assert sorted(each.name for each in tmp_path.glob("*.spool")) == ["10.spool", "30.spool"]
+
+
+def first_warning(job):
+    replay(job.reader, job.job, messages=(messages := []))
+    return messages[0]
+
+
+def test_a_warning_counts_its_times_from_the_start_of_the_job():
+    assert re.search(
+        r"after 1 h, for 10 min [^(]*\(14% of the job\)", first_warning(Run(**HOURS).node([15, 0]))
+    )

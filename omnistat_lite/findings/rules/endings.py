@@ -7,6 +7,7 @@ import signal
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.evidence import Evidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found, Ongoing, few
+from omnistat_lite.findings.pausing import into_the_job
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "How the job ended"
@@ -100,7 +101,7 @@ class Diverged(Rule):
         broken = [merit for merit in broken if merit.last is None] or broken
         first, *others = sorted(broken, key=lambda merit: merit.not_finite_after_seconds or 0)
         since, values = first.not_finite_after_seconds or 0, first.count + first.not_finite
-        figure, when = f'The figure of merit "{first.name}"', f"{show(since, 'seconds')} into the job"
+        figure, when = f'The figure of merit "{first.name}"', f"{into_the_job(seen, since)} into the job"
         if first.last is None:
             found = Found("critical", ongoing=Ongoing(seen.summary.job.seconds - since)).say(
                 f"{figure} became NaN or infinite {when}, and stayed so.",

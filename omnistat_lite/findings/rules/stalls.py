@@ -8,7 +8,7 @@ from omnistat_lite.findings.citing import cite_whereabouts
 from omnistat_lite.findings.evidence import Evidence, Loss
 from omnistat_lite.findings.found import Found, Ongoing, by_share, share_of_allocated, share_of_cores
 from omnistat_lite.findings.pauses import FATAL_PAUSE_SECONDS, NEARLY_ALL, is_long
-from omnistat_lite.findings.pausing import HANG_ADVICE, Pausing, length, need_work
+from omnistat_lite.findings.pausing import HANG_ADVICE, Pausing, into_the_job, length, need_work
 from omnistat_lite.findings.rule import Caveats, Rule
 from omnistat_lite.findings.rules.endings import Diverged
 
@@ -83,7 +83,7 @@ class Stall(Rule):
         if standstill.goes_on:
             found.ongoing = _ongoing(seen, first, last)
         found.say(
-            f"The ranks stopped making progress after {show(start, 'seconds')}, for {length(seen, seconds)}."
+            f"The ranks stopped making progress after {into_the_job(seen, start)}, for {length(seen, seconds)}."
             " They stayed inside MPI or asleep, and moved no data, as in a deadlock.",
             "Look for a receive without its send, or a collective that a rank skips. Start with the rank that"
             " is elsewhere, if there is one.",
