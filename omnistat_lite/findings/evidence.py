@@ -148,6 +148,7 @@ class NodeEvidence:
     heard: tuple[float, float] = (0, 0)  # from and until, in seconds into the job
     cpu_heard_seconds: float = 0
     memory_heard_seconds: float = 0
+    mean_cpu: float = nan  # cores busy, in all its time
     idle: bool = False  # it did next to nothing in all its time
     pauses: list[Pause] = field(default_factory=list)
     growth: Growth | None = None

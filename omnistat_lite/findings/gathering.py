@@ -163,7 +163,8 @@ def _add_whole_time(node: NodeEvidence, readings: Readings) -> None:
         stirred |= readings.mean(readings.of_gpus("sm")) >= IDLE_PERCENT
         for gpu, mean, works, loss in zip(node.gpus, means, stirred, _losses(readings, 1 - busy / 100)):
             gpu.unused = loss if gpu.telling and mean < IDLE_PERCENT and not works else None
-    if readings.mean(cpu) < _IDLE_CORES and not node.unseen_gpus and not node.working_gpus:
+    node.mean_cpu = float(readings.mean(cpu))
+    if node.mean_cpu < _IDLE_CORES and not node.unseen_gpus and not node.working_gpus:
         node.idle = (
             not readings.mean(readings.of_node("read") + readings.of_node("write")) > IDLE_BYTES_PER_SECOND
         )

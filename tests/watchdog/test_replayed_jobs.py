@@ -155,3 +155,7 @@ def test_a_warning_counts_its_times_from_the_start_of_the_job():
     assert re.search(
         r"after 1 h, for 10 min [^(]*\(14% of the job\)", first_warning(Run(**HOURS).node([15, 0]))
     )
+
+
+def test_a_node_that_falls_idle_is_not_given_the_cores_that_it_used_before():
+    assert "n1 did no work: 0.01 cores busy" in first_warning(Run(**HOURS).node(15).node([15, 0.01]))

@@ -39,7 +39,7 @@ class IdleNode(Rule):
             raise NotApplicable(EXPLAINED)
         if everywhere and not any(node.cores > 0 for node in idle):
             raise NotChecked("no scheduler granted cores")
-        cores = fmean(node.usage.cpu_cores.mean for node in idle if node.usage.cpu_cores)
+        cores = fmean(node.mean_cpu for node in idle)
         gpus = {gpu: gpu.unused for node in idle for gpu in node.gpus if gpu.unused}
         core_seconds = sum((node.cores - cores) * node.cpu_heard_seconds for node in idle if node.cores > 0)
         share = share_of_allocated(seen, gpus) if gpus else share_of_cores(seen, core_seconds)
