@@ -62,7 +62,7 @@ class Look:
         self._suspects, self._symbols = suspects, symbols
         self.verdicts: dict[int, bool] = {}
         self.samples = 0
-        # Ranks that poll without yielding get on only while all of them have a core, so only those samples count.
+        # Ranks that poll without yielding get on only while all of them run, so only those samples count.
         self.pollers: set[int] = set()
         self.proof = 0.0
 

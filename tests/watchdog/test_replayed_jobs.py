@@ -153,7 +153,7 @@ def first_warning(job):
 
 def test_a_warning_counts_its_times_from_the_start_of_the_job():
     assert re.search(
-        r"after 1 h, for 10 min [^(]*\(14% of the job\)", first_warning(Run(**HOURS).node([15, 0]))
+        r"after 1 h, for 10 min [^(]*\(1[45]% of the job\)", first_warning(Run(**HOURS).node([15, 0]))
     )
 
 

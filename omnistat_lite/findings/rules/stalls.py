@@ -83,8 +83,9 @@ class Stall(Rule):
         if standstill.goes_on:
             found.ongoing = _ongoing(seen, first, last)
         found.say(
-            f"The ranks stopped making progress after {into_the_job(seen, start)}, for {length(seen, seconds)}."
-            " They stayed inside MPI or asleep, and moved no data, as in a deadlock.",
+            f"The ranks stopped making progress after {into_the_job(seen, start)},"
+            f" for {length(seen, seconds)}. They stayed inside MPI or asleep, and moved no data, as in a"
+            " deadlock.",
             "Look for a receive without its send, or a collective that a rank skips. Start with the rank that"
             " is elsewhere, if there is one.",
         )
