@@ -104,23 +104,29 @@ class Profile(Generic[Owner]):
 
     def groups(self, key: Callable[[Owner, Stack], Key]) -> tuple[list[Key], Indices]:
         """Returns the rows' distinct keys, and for each row the place of its key among them."""
-        pairs, places = np.unique(self.who * len(self.stacks) + self.stack, return_inverse=True)
+        pairs, places = self._pairs()
         keys: dict[Key, int] = {}
-        numbers = [
-            keys.setdefault(key(self.whos[who], self.stacks[stack]), len(keys))
-            for who, stack in (divmod(pair, len(self.stacks)) for pair in pairs.tolist())
-        ]
+        numbers = [keys.setdefault(key(who, stack), len(keys)) for who, stack in pairs]
         return list(keys), np.array(numbers, int)[places]
 
     def sums_by(self, key: Callable[[Owner, Stack], Key], *weights: Array) -> dict[Key, list[float]]:
         """Adds up each of `weights` over the rows of each key."""
         keys, group = self.groups(key)
-        return dict(zip(keys, np.array([np.bincount(group, each) for each in weights]).T.tolist()))
+        return dict(zip(keys, _totals(group, weights)))
 
     def sums(self, *weights: Array) -> Iterator[tuple[Owner, Stack, list[float]]]:
         """Adds up each of `weights` for each process or GPU, and each stack."""
-        for (who, stack), totals in self.sums_by(lambda who, stack: (who, stack), *weights).items():
-            yield who, stack, totals
+        pairs, places = self._pairs()
+        return ((who, stack, totals) for (who, stack), totals in zip(pairs, _totals(places, weights)))
+
+    def _pairs(self) -> tuple[Iterator[tuple[Owner, Stack]], Indices]:
+        numbers, places = np.unique(self.who * len(self.stacks) + self.stack, return_inverse=True)
+        whos, stacks = np.divmod(numbers, len(self.stacks))
+        return ((self.whos[w], self.stacks[s]) for w, s in zip(whos.tolist(), stacks.tolist())), places
+
+
+def _totals(group: Indices, weights: Iterable[Array]) -> Iterator[list[float]]:
+    return map(list, zip(*(np.bincount(group, each).tolist() for each in weights)))
 
 
 def kernel_tables(node: str, blocks: Iterable[Rows]) -> Iterator[Profile[Gpu]]:

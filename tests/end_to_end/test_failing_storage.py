@@ -14,7 +14,7 @@ from support.sample import START, copy_sample, damage_block
 from support.tool import SUPPORT
 from support.waiting import wait_for
 
-from omnistat_lite.analysis.stacks import NodeStacks
+from omnistat_lite.analysis.profile import NodeStacks
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.profile import ProfileReader
 
