@@ -117,8 +117,9 @@ class Quantity:
     def __str__(self) -> str:
         if self.value is None or not self.is_measured:
             return NOT_MEASURED
-        too_small = self.mark == AT_LEAST and self.value < _LEAST  # "at least under 0.01" would say nothing
-        return self.mark + show(0 if too_small else self.value, self.unit)
+        if self.mark == AT_LEAST and self.unit == "cores" and self.value < _LEAST:
+            return f"{AT_LEAST}0"  # "at least under 0.01" would say nothing
+        return self.mark + show(self.value, self.unit)
 
 
 def gpu_name(node: str, card: str) -> str:
