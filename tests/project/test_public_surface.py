@@ -74,6 +74,7 @@ def output_keys(tool):
     (job,) = (path.name for path in (SAMPLES / "format-1-indexed").iterdir())
     yield "report.format"
     yield from declared_keys(Summary, "report")  # also those that this job leaves empty
+    tool("jobs", "--job", job)  # saves the figures, which the copies below could not work out
     for task in (1, 2):
         facts = shutil.copytree(tool.data / job, tool.data / f"9{task}") / "job.json"
         facts.write_text(
