@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from omnistat_lite import rms
 from omnistat_lite.analysis.headline import Figures, journal_files, load_headline
 from omnistat_lite.job.ending import ending_of, may_still_run
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import Recording
 from omnistat_lite.job.identity import distinct_jobs
-
-_TASKS = {"slurm": re.compile(r"(\d+)_\d+"), "pbs": re.compile(r"(\d+)\[\d+\]")}
 
 
 @dataclass
@@ -53,7 +51,7 @@ def list_jobs(recordings: Iterable[Recording]) -> list[ListedJob]:
 
 
 def _names(job: Job) -> tuple[str, str | None]:
-    if pattern := _TASKS.get(job.scheduler):
+    if pattern := rms.recorded_as(job.scheduler).array_task:
         for name in (job.id, *job.aliases):
             if task := pattern.fullmatch(name):
                 return name, task[1]

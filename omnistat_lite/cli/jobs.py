@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import sys
 import time
@@ -19,10 +18,9 @@ from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe, tell, warn
 from omnistat_lite.job.folder import NO_FOLDER, Recording, not_found, survey
 from omnistat_lite.reading.central import with_stored
-from omnistat_lite.reading.choice import OldData, binary_at_hand, choose_attempts, choose_job
-from omnistat_lite.reading.opening import opened_samples
-from omnistat_lite.store.fallback import profiles_of, with_all_parts
-from omnistat_lite.store.private import private_server
+from omnistat_lite.reading.choice import OmnistatData, choose_job
+from omnistat_lite.reading.opening import opened_job
+from omnistat_lite.store.fallback import with_all_parts
 
 MOST_WARNINGS = 3
 
@@ -61,8 +59,8 @@ def jobs(
     recordings, damaged = survey(folder)
     _warn_of([str(error) for error in damaged])
     recordings = with_all_parts(folder, recordings)
-    old = click.get_current_context().with_resource(OldData(settings))
-    recordings = _with_old(recordings, old, job_id)
+    omnistat = click.get_current_context().with_resource(OmnistatData(settings))
+    recordings = _with_omnistats(recordings, omnistat, job_id)
     if settings.external_victoria:
         try:
             recordings = with_stored(settings, recordings, job_id)
@@ -83,7 +81,7 @@ def jobs(
     elif job_id and (stored := _stored_as(job_id, listed)):
         listed = stored
     elif job_id:
-        wanted = choose_job(settings, job_id, bool(data), old)[0].job.id
+        wanted = choose_job(settings, job_id, bool(data), omnistat)[0].job.id
         listed = [each for each in listed if each.job.id == wanted]
     elif not listed:
         raise not_found(folder, "")
@@ -100,11 +98,11 @@ def jobs(
         print_listing(listed, sys.stdout, fold_arrays=not job_id)
 
 
-def _with_old(own: list[Recording], old: OldData, job_id: str | None) -> list[Recording]:
-    """`own`, and the jobs in Omnistat's database."""
+def _with_omnistats(own: list[Recording], omnistat: OmnistatData, job_id: str | None) -> list[Recording]:
+    """The recordings in `own`, and those in Omnistat's database."""
     known = {each.job.id for each in own}
     try:
-        found = [] if job_id in known else old.recordings()
+        found = [] if job_id in known else omnistat.recordings()
     except OmnistatError as error:
         if not own:
             raise
@@ -156,23 +154,12 @@ def _catch_up(listed: list[ListedJob], seconds: float, settings: Settings) -> No
 
 
 def _sum_up(listed: ListedJob, settings: Settings) -> bool:
-    """False if the work will have to be done again."""
-    from omnistat_lite.findings import review
-    from omnistat_lite.store.reader import SampleReader
-    from omnistat_lite.store.server_reader import ServerReader
-
-    with contextlib.ExitStack() as stack:
-        reader: SampleReader
-        if listed.job.whole_nodes_only:  # their database is open already
-            recordings = choose_attempts(listed.recordings, None)
-            reader = ServerReader(stack.enter_context(private_server(binary_at_hand(settings), recordings)))
-        else:
-            reader, recordings = stack.enter_context(
-                opened_samples(settings, listed.job.id, meant=listed.job)
-            )
-        summary, _ = review(
-            reader, [each.job for each in recordings], settings, profiles=profiles_of(recordings)
-        )
+    """Give the job its figures, and return False if the work will have to be done again."""
+    which = (
+        listed.recordings if listed.job.whole_nodes_only else listed.job.id
+    )  # that database is open already
+    with opened_job(settings, which, meant=listed.job) as job:
+        summary, _ = job.review()
     listed.figures, listed.summarised = Figures.of(summary), True
     nothing_to_save = summary.job.state == "running" or listed.recordings[-1].folder == NO_FOLDER
     return nothing_to_save or save_headline(listed.recordings, summary)

@@ -52,9 +52,6 @@ class OmnistatData(contextlib.ExitStack):
         return self.named({each.job.id for each in last if each.job.start_ms > after_ms})
 
 
-OldData = OmnistatData
-
-
 def choose_job(
     settings: Settings, job_id: str | None, data_given: bool, omnistat: OmnistatData | None = None
 ) -> list[Recording]:

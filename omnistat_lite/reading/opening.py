@@ -209,11 +209,3 @@ def _private(
 
 def _progress(task: str, quiet: bool) -> contextlib.AbstractContextManager[Progress | None]:
     return contextlib.nullcontext() if quiet else progress_bar(task)
-
-
-@contextlib.contextmanager
-def opened_samples(
-    settings: Settings, job_id: str, meant: Job
-) -> Iterator[tuple[SampleReader, list[Recording]]]:
-    with opened_job(settings, job_id, meant=meant) as job, job.samples() as samples:
-        yield samples, job.recordings

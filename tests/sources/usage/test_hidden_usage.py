@@ -111,7 +111,9 @@ def test_a_process_whose_main_thread_has_ended_still_holds_its_memory(tool):
     build = ["gcc", "-pthread", "-xc", "-", "-o", tool.folder / "app"]
     subprocess.run(build, input=MAIN_THREAD_ENDS, text=True, check=True)
     tool("run", "--no-report", "--interval", "0.1", "./app")
-    assert 140 * MIB < tool.report()["nodes"][0]["memory_bytes"]["mean"] < 210 * MIB
+    # Its main thread is gone before it allocates. How long the allocating takes depends on the machine's load.
+    (highest,) = tool.query("max_over_time(omnistat_job_memory_bytes[1h])")
+    assert 200 * MIB < float(highest["value"][1]) < 210 * MIB
 
 
 CHILDREN = """
