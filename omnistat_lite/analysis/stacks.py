@@ -6,7 +6,6 @@ import functools
 import os
 from typing import NamedTuple
 
-from omnistat_lite.analysis.profile import NodeStacks as NodeStacks
 from omnistat_lite.demangling import demangled, short_name
 from omnistat_lite.journal.profile import CORE, MPI, OTHER, PYTHON, Frame, Stack
 

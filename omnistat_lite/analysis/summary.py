@@ -360,7 +360,7 @@ class TimeSplit:
 
 @dataclass
 class Hotspot:
-    """A line of the user's Python code, or a compiled function."""
+    """A line of the user's own code, in Python or compiled, or else a function of a library."""
 
     function: str | None
     file: str | None  # or the library

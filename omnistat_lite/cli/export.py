@@ -65,10 +65,11 @@ def _stacks(job: OpenedJob) -> None:
 
 
 def _kernels(job: OpenedJob) -> None:
+    from omnistat_lite.analysis.lost_profiles import lost_kernels
     from omnistat_lite.report.kernels_csv import write_kernels
 
     profiles = job.profiles()
-    _warn_of_losses("kernels", job, lambda node: profiles.lost_kernels(node, {}))
+    _warn_of_losses("kernels", job, lambda node: lost_kernels(profiles, node, {}))
     write_kernels(job.journals, job.nodes, sys.stdout)
 
 

@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -256,9 +256,6 @@ class ProfileReader:
         for writer, began_ms, written_ms in self._checkpoints.get(node, ()):
             chains[writer].began_ms, chains[writer].written_ms = began_ms, written_ms
         return [loss for chain in chains.values() for loss in chain.losses()]
-
-    def lost_kernels(self, node: str, indexed: Mapping[str, object]) -> list[Loss]:
-        return [loss for chain in self.kernel_chains(node).values() for loss in chain.losses()]
 
     def kernel_chains(
         self, node: str, on_rows: Callable[[Rows, Chain], None] = lambda rows, chain: None

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from omnistat_lite import metrics
-from omnistat_lite.analysis.stacks import NodeStacks, whereabouts
+from omnistat_lite.analysis.profile import NodeStacks
+from omnistat_lite.analysis.stacks import whereabouts
 from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder
