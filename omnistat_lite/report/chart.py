@@ -62,12 +62,14 @@ class Chart:
         widest = max(map(SMALL.width, self._labels), default=0)
         self._legend_rows = math.ceil(len(keys) / max(1, width // (widest + 18)))
         self._remarks = self._remark_lines()
+        first, *rest = TITLE.wrap(title_of(panel).split(" "), " ", width)
+        self._title = [drawable(TITLE.shorten(line, width)) for line in (first, " ".join(rest)) if line]
 
         count = len(panel.columns)
         heat_map = _LINE * max(4, count) if count <= _MOST_NAMED_ROWS else 1.4 * height
         self.axes_heights = [0.8 * height, heat_map] if self._many else [height]
-        lines = len(self._remarks) + len(self._phase_rows) + self._legend_rows
-        self.height = sum(self.axes_heights) + _LINE * lines + 30 + 12 * len(self.axes_heights)
+        lines = len(self._title) + len(self._remarks) + len(self._phase_rows) + self._legend_rows
+        self.height = sum(self.axes_heights) + _LINE * lines + 20 + 12 * len(self.axes_heights)
 
     def draw(self, *stack: Axes) -> None:
         """Draws on one axes for each of `axes_heights`, from the top down."""
@@ -108,13 +110,7 @@ class Chart:
             remarks.append(f"limit {show(panel.limit, panel.unit)} ({where})")
         if self._merged > 1:
             remarks.append(f"each row is the least typical of {self._merged} neighbours")
-        lines: list[str] = []
-        for remark in filter(None, [*remarks, panel.remark]):
-            if lines and SMALL.width(joined := f"{lines[-1]}  ·  {remark}") <= self._width:
-                lines[-1] = joined
-            else:
-                lines.append(remark)
-        return lines
+        return SMALL.wrap(filter(None, [*remarks, panel.remark]), "  ·  ", self._width)
 
     def _series_keys(self) -> list[tuple[Artist, str]]:
         panel = self._panel
@@ -150,10 +146,10 @@ class Chart:
 
     def _draw_heading(self, axes: Axes) -> None:
         above = 6 + _LINE * len(self._phase_rows)
-        title = drawable(TITLE.shorten(title_of(self._panel), self._width))
-        axes.set_title(title, pad=above + _LINE * len(self._remarks) + 1)
-        for line, words in enumerate(reversed(self._remarks)):
-            axes.text(0, 1, words, transform=axes.transAxes + _raised(axes, above + _LINE * line))
+        axes.set_title("\n".join(self._title), pad=above + _LINE * len(self._remarks) + 1)
+        for line, words in enumerate(self._remarks, 1):
+            place = axes.transAxes + _raised(axes, above + _LINE * (len(self._remarks) - line))
+            axes.text(0, 1, words, transform=place, zorder=4)  # so that a PDF's text has it after the title
 
     def _draw_phases(self, axes: Axes) -> None:
         """Draws a row of named bars above the plot for each depth of nesting, and shades the outermost."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -96,6 +97,16 @@ class Type:
     def fitted(self, text: str, width: float) -> Type:
         """This type, or a smaller one in which the text fits."""
         return replace(self, size=self.size * width / max(width, self.width(text)))
+
+    def wrap(self, parts: Iterable[str], separator: str, width: float) -> list[str]:
+        """The parts joined into lines, each with as many as fit in the width."""
+        lines: list[str] = []
+        for part in parts:
+            if lines and self.width(joined := lines[-1] + separator + part) <= width:
+                lines[-1] = joined
+            else:
+                lines.append(part)
+        return lines
 
     def shorten(self, text: str, width: float) -> str:
         """The text cut to a width. It loses its middle, since names tend to differ at their ends."""
