@@ -198,6 +198,7 @@ class Chart:
         half = (times[-1] - times[0]) / (len(times) - 1) / 2 if len(times) > 1 else self._seconds
         extent = (times[0] - half, times[-1] + half, len(rows) * merged - 0.5, -0.5)
         image = axes.imshow(rows, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="nearest")
+        image.set_interpolation_stage("data")  # enlarging colours instead takes four times the memory
         axes.set_facecolor(NO_DATA)  # which shows through each NaN
         axes.grid(False)
         stride = 2 ** max(0, math.ceil(math.log2(len(names) * _LINE / self.axes_heights[1])))
@@ -207,6 +208,8 @@ class Chart:
         scale = axes.figure.colorbar(image, cax=axes.inset_axes((1.01, 0, 0.015, 1)))
         scale.set_ticks([low, high], labels=[show(end, self._panel.unit) for end in (low, high)])
         scale.outline.set_visible(False)
+        if scale.solids:  # as pixels, each scale would keep a whole page's worth in memory
+            scale.solids.set(rasterized=False, edgecolor="face")
 
 
 def _raised(axes: Axes, points: float) -> Transform:
