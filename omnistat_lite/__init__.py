@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import importlib
 
-TYPE_CHECKING = False  # `typing` would hold half a megabyte
-if TYPE_CHECKING:
-    from omnistat_lite.marks import fom, phase
+from omnistat_lite.marks import fom, phase
 
 __all__ = ["OmnistatError", "fom", "open_job", "phase"]
 __version__ = "0.1.0"
 
-# An application that only marks its phases must not pay for the rest, nor `run` for any.
-_LAZY = {"fom": "marks", "phase": "marks", "open_job": "api", "OmnistatError": "errors"}
+# An application that only marks its phases must not pay for the rest.
+_LAZY = {"open_job": "api", "OmnistatError": "errors"}
 
 
 def __getattr__(name: str) -> object:

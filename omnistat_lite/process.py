@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import socket
+import struct
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    import socket
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -99,9 +98,6 @@ def ancestors() -> Iterator[Stat]:
 
 def peer_of(connection: socket.socket) -> tuple[int, bool]:
     """The pid at the other end of a Unix socket, and whether that process is this user's."""
-    import socket
-    import struct
-
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid == os.geteuid()
 
@@ -135,7 +131,7 @@ def through_shell(command: Sequence[str]) -> list[str]:
 
 
 def _prctl() -> Callable[..., int]:
-    import ctypes
+    import ctypes  # some Pythons are built without it, and can still draw a report
 
     return ctypes.CDLL(None).prctl
 

@@ -23,7 +23,7 @@ from omnistat_lite.collector.core import BUSY, Collector
 from omnistat_lite.collector.headroom import Headroom, why_lean
 from omnistat_lite.collector.instance_lock import take_lock
 from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE, Plan
-from omnistat_lite.collector.service import Service
+from omnistat_lite.collector.sender import Sender
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import OmnistatError, describe
@@ -32,13 +32,15 @@ from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
 from omnistat_lite.process import in_background, is_alive, set_name, uptime, why_not_on, within
+from omnistat_lite.profiling.profiler import Profiler
+from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, signal_pipe
 from omnistat_lite.sources.base import Context
+from omnistat_lite.store.scratch import sweep
 
 if TYPE_CHECKING:
     from omnistat_lite.collector.kernel_recorder import KernelRecorder
-    from omnistat_lite.collector.sender import Sender
-    from omnistat_lite.profiling.profiler import Profiler
+    from omnistat_lite.collector.service import Service
 
 _LINGER_SECONDS = 2.0  # after the job is told to end and none of its processes is left here
 _LATE_BATCH_SECONDS = 0.2
@@ -90,6 +92,8 @@ class _NodeCollector:
         self._shortage = why_lean(limit)
         self._headroom = Headroom(limit) if limit and not self._shortage else None
         if not self._shortage:
+            from omnistat_lite.collector.service import Service  # with it comes Flask, which holds 11 MiB
+
             host = self._scheduler.supervisor_address() or plan.supervisor_host
             self._service = Service(plan, collector, None if self._beside_supervisor else host)
         self._lock = take_lock(plan.recording_key, self._node)
@@ -118,8 +122,6 @@ class _NodeCollector:
         target, warning = (service.target, service.warning) if service else (None, None)
         self._uplink.send(messages.Ready(os.getpid(), target, warning or unpinned))
         if self._plan.settings.external_victoria and service:
-            from omnistat_lite.collector.sender import Sender
-
             self._sender = Sender(self._plan.settings, self._plan.job, self._segment.path)
         self._sample_stacks()
         gc.freeze()  # what has been loaded stays, and need not be searched again
@@ -132,9 +134,6 @@ class _NodeCollector:
                 self._collector.context.note("stacks", describe(error))
 
     def _start_profiler(self) -> None:
-        from omnistat_lite.profiling.profiler import Profiler
-        from omnistat_lite.profiling.store import ProfileStore
-
         collector, labels = self._collector, {"instance": self._node, "jobid": self._plan.job.id}
         store = ProfileStore(
             self._folder, labels, self._clock, self._plan.flush_seconds, self._uplink.send_block
@@ -144,7 +143,7 @@ class _NodeCollector:
             self._profiler = Profiler(collector.context, tree, spins, store, self._memory_shortage)
 
     def _kernel_recorder(self) -> KernelRecorder:
-        """Few jobs are traced, and the others never load it."""
+        """The node's recorder of kernels, which is loaded and made when it is first needed."""
         if not self._kernels:
             from omnistat_lite.collector.kernel_recorder import KernelRecorder
 
@@ -288,8 +287,6 @@ class _NodeCollector:
         oom_kills = collector.usage.oom_kills if collector.usage else None
         self._uplink.send(messages.Stopped(unsent, oom_kills, failure))
         if self._beside_supervisor and not is_alive(*self._plan.supervisor):
-            from omnistat_lite.store.scratch import sweep
-
             with contextlib.suppress(OSError):
                 within(2, sweep)
             if not self._saving_ending and not self._script_runs():

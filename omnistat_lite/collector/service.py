@@ -5,33 +5,26 @@ from __future__ import annotations
 import ipaddress
 import logging
 import socket
-from typing import TYPE_CHECKING
 
+from omnistat_lite.collector.app import Backlog, make_app
 from omnistat_lite.collector.core import Collector
+from omnistat_lite.collector.kernel_posts import MAX_BYTES
+from omnistat_lite.collector.kernel_recorder import KernelRecorder
+from omnistat_lite.collector.kernel_route import KernelRoute
 from omnistat_lite.collector.messages import Target
 from omnistat_lite.collector.plan import Plan
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.process import within
-from omnistat_lite.slim import import_flask
-
-if TYPE_CHECKING:
-    from omnistat_lite.collector.kernel_recorder import KernelRecorder
+from omnistat_lite.web import access, server
 
 _TRACE_PORT = 8001  # where Omnistat's tracing library posts, unless told otherwise
 
 
 class Service:
-    """A collector's HTTP server.
-
-    Making it loads Flask, which a collector that is short of memory never does.
-    """
+    """A collector's HTTP server."""
 
     def __init__(self, plan: Plan, collector: Collector, supervisor_host: str | None) -> None:
-        """`supervisor_host` is None on the supervisor's own node."""
-        import_flask()
-        from omnistat_lite.collector.app import Backlog, make_app
-        from omnistat_lite.web import access, server
-
+        """Open the ports. `supervisor_host` is None on the supervisor's own node."""
         self.warning: str | None = None
         self._tracing = plan.settings.enable_kernel_trace
         address = (supervisor_host and _address_towards(supervisor_host)) or server.LOOPBACK
@@ -58,17 +51,12 @@ class Service:
         access.admit_only_owner(self._app, listeners[0].getsockname()[1], target.token, addresses)
 
     def start(self, kernels: KernelRecorder | None) -> None:
-        from omnistat_lite.collector.kernel_posts import MAX_BYTES
-        from omnistat_lite.web.server import serve_in_background
-
         if kernels:
-            from omnistat_lite.collector.kernel_route import KernelRoute
-
             self._app.config["MAX_CONTENT_LENGTH"] = MAX_BYTES
             self._app.add_url_rule(
                 "/kernel_trace", "kernel_trace", KernelRoute(kernels).post, methods=["POST"]
             )
-        self.stop = serve_in_background(self._app, *self._listeners, threads=2 if kernels else 1)
+        self.stop = server.serve_in_background(self._app, *self._listeners, threads=2 if kernels else 1)
 
 
 def _address_towards(host: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
 import re
 from collections.abc import Iterable
@@ -38,8 +39,6 @@ class Tolerance(enum.Enum):
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    import difflib
-
     return next(iter(difflib.get_close_matches(word[:100], list(known), n=1, cutoff=cutoff)), None)
 
 

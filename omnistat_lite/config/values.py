@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 
 MIN_INTERVAL = 0.01
@@ -38,8 +40,6 @@ def port(value: str, environ: Mapping[str, str]) -> int | None:
 
 
 def networks(value: str, environ: Mapping[str, str]) -> str:
-    import ipaddress
-
     words = value.replace(",", " ").split()
     for word in words or [value]:
         try:
@@ -147,8 +147,6 @@ def path(value: str, environ: Mapping[str, str]) -> str:
 
 
 def program(value: str, environ: Mapping[str, str]) -> str:
-    import shutil  # slow to import, and seldom needed
-
     on_path = None if "/" in value else shutil.which(value, path=environ.get("PATH", os.defpath))
     return path(on_path or value, environ)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -25,7 +24,9 @@ Bins = dict[int, list[float]]  # by the time at which each ends
 
 
 def shortened(name: str, limit: int = metrics.MAX_LABEL_CHARACTERS) -> str:
-    """Names that differ still do."""
+    """The name cut to the limit, with a digest that keeps different names apart."""
+    import hashlib  # with it comes OpenSSL, for which a small memory limit leaves no room
+
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:12]
     return f"{name[: limit - len(digest) - 2]} #{digest}"
 

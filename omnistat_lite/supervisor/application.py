@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import resource
 import select
 import signal
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from collections.abc import Callable, Sequence
 from omnistat_lite.errors import tell
 from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, WITNESS, WITNESS_VARIABLE
 
-TYPE_CHECKING = False  # `typing` would hold half a megabyte
+TYPE_CHECKING = False  # a small memory limit leaves no room for `typing` and all that it imports
 if TYPE_CHECKING:
     from typing import NoReturn
 
@@ -194,8 +195,6 @@ class Application:
     def exit_alike(self) -> NoReturn:
         """A caller can tell an exit from a death by signal, and a shell acts on the difference."""
         if self.status < 0:
-            import resource
-
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours must not replace the application's
             with contextlib.suppress(OSError):
                 signal.signal(-self.status, signal.SIG_DFL)

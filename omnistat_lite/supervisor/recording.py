@@ -11,12 +11,12 @@ import shlex
 import signal
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from omnistat_lite import __version__, metrics, rms
 from omnistat_lite.cgroup import KILLED_FOR_MEMORY, MemoryLimit, OomWatch
 from omnistat_lite.collector.headroom import why_lean
 from omnistat_lite.collector.plan import Plan
+from omnistat_lite.collector.sender import Sender
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import STALLED_EXIT_CODE, OmnistatError
 from omnistat_lite.job.ending import ending_of
@@ -34,9 +34,6 @@ from omnistat_lite.supervisor.notices import Notices
 from omnistat_lite.supervisor.stop_conditions import check_joining, check_recording
 from omnistat_lite.supervisor.stopping import Stopping
 from omnistat_lite.supervisor.watchdog_rounds import WatchdogRounds
-
-if TYPE_CHECKING:
-    from omnistat_lite.collector.sender import Sender
 
 MAX_TOLD_STEPS = 2000
 _CLOSING_SECONDS = 20.0  # with less than this left before the time limit, only the record is saved
@@ -131,8 +128,6 @@ class Recording:
             self.warnings.append(overload)
         if self._settings.external_victoria:
             # The collectors send their own samples. The job's facts and our events go from here.
-            from omnistat_lite.collector.sender import Sender
-
             self._sender = None if self._shortage else Sender(self._settings, job, self.writer.segment.path)
             if self._sender and self.writer.closes_folder:
                 self._sender.add_facts(job)

@@ -86,12 +86,15 @@ def test_no_limit_is_no_reason(tmp_path, version, size):
 
 LEFT_OUT = """
 import sys
+at_start = set(sys.modules)
 from omnistat_lite import slim
 slim.defer_standard_modules()
-slim.import_flask()
-print(sorted({"jinja2", "click", "itsdangerous"} & sys.modules.keys()))
-import dataclasses, inspect, ipaddress, jinja2, tempfile
-print(jinja2.Template("{{ 6 * 7 }}").render(), ipaddress.ip_address(1), bool(tempfile.gettempdir()))
+import dataclasses, logging, pathlib, subprocess
+loaded = {name for name, module in sys.modules.items() if hasattr(module, "__file__")}
+print(sorted({"inspect", "ipaddress", "locale", "traceback"} & loaded - at_start))
+import flask, inspect, ipaddress, tempfile
+with flask.Flask("app").app_context():
+    print(flask.render_template_string("{{ 6 * 7 }}"), ipaddress.ip_address(1), bool(tempfile.gettempdir()))
 print(list(inspect.signature(dataclasses.make_dataclass("Point", ["x"])).parameters))
 """
 
