@@ -20,31 +20,29 @@ from omnistat_lite import metrics, rms
 from omnistat_lite.cgroup import MemoryLimit
 from omnistat_lite.collector import messages
 from omnistat_lite.collector.core import BUSY, Collector
+from omnistat_lite.collector.ending import Ending
 from omnistat_lite.collector.headroom import Headroom, why_lean
 from omnistat_lite.collector.instance_lock import take_lock
 from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE, Plan
 from omnistat_lite.collector.sender import Sender
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
-from omnistat_lite.errors import OmnistatError, describe
+from omnistat_lite.errors import describe
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
-from omnistat_lite.process import in_background, is_alive, set_name, uptime, why_not_on, within
+from omnistat_lite.process import set_name, uptime, why_not_on, within
 from omnistat_lite.profiling.profiler import Profiler
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, signal_pipe
 from omnistat_lite.sources.base import Context
-from omnistat_lite.store.scratch import sweep
 
 if TYPE_CHECKING:
     from omnistat_lite.collector.kernel_recorder import KernelRecorder
     from omnistat_lite.collector.service import Service
 
-_LINGER_SECONDS = 2.0  # after the job is told to end and none of its processes is left here
 _LATE_BATCH_SECONDS = 0.2
-_SURVIVED_SECONDS = 40.0  # schedulers allow about 30 s between their TERM and their KILL
 
 
 class _NodeCollector:
@@ -64,7 +62,6 @@ class _NodeCollector:
         logging.getLogger().addHandler(self._uplink)
         self._clock = job_clock(plan.sent_ms)
         self._beside_supervisor = node == plan.supervisor_node
-        self._is_first = node == (plan.supervisor_node or next(iter(job.nodes)))
         tasks = scheduler.tasks(job, plan.root[0] if self._beside_supervisor else None)
         tasks.ours.update([plan.supervisor[0]] if self._beside_supervisor else [])
         context = Context(plan.settings, node, job, scheduler.node_environ(), clock=self._clock, tasks=tasks)
@@ -79,13 +76,10 @@ class _NodeCollector:
         self._kernels: KernelRecorder | None = None
         self._sender: Sender | None = None
         self._profiler: Profiler | None = None
-        self._saving_ending: threading.Thread | None = None
         self._parent, self._alive_at, self._resumed_ms = os.getppid(), uptime() + ALIVE_SECONDS, 0
         self._warned_ms = 0
         self._replaced = False
-        self._output = _file_of_errors(plan.root[0]) if self._beside_supervisor else None
-        self._last_busy: float | None = None  # from when the job is told to end
-        self._told_at = 0.0
+        self._ending = Ending(plan, scheduler, node, self._folder, self._clock)
 
     def run(self) -> None:
         plan, collector, limit = self._plan, self._collector, MemoryLimit.find()
@@ -150,7 +144,7 @@ class _NodeCollector:
             self._kernels = KernelRecorder(
                 self._collector, self._folder, self._write, self._uplink.send_block
             )
-            self._kernels.hurried = bool(self._last_busy)
+            self._kernels.hurried = self._ending.under_way
         return self._kernels
 
     def _memory_shortage(self) -> str | None:
@@ -174,16 +168,16 @@ class _NodeCollector:
             self._service.stop()
             self._service = None
             self._uplink.send(messages.Yielded(self._headroom.shortage))
-        if self._last_busy and now > self._told_at + _SURVIVED_SECONDS:
+        if self._ending.is_survived(now):
             self._carry_on()
         # Without its parent, the scheduler's daemon is gone and cannot end us any more.
-        if os.getppid() != self._parent or self._job_is_over(now):
+        if os.getppid() != self._parent or self._ending.job_is_over(now, collector.usage):
             collector.stop()
-        return min(flush_at - now, 0.5 if self._last_busy else 2)
+        return min(flush_at - now, 0.5 if self._ending.under_way else 2)
 
     def _carry_on(self) -> None:
-        """The job has outlived a signal that might have ended it, so it is sampled as before."""
-        self._last_busy = self._saving_ending = None
+        """Sample as before, since the job has outlived a signal that might have ended it."""
+        self._ending.forget()
         self._collector.sampler.flush_seconds = self._plan.flush_seconds
         if self._kernels:
             self._kernels.hurried = False
@@ -205,13 +199,8 @@ class _NodeCollector:
                 self._replaced = True
                 self._collector.stop()
                 continue
-            if number in ENDING_SIGNALS:
-                self._told_at = uptime()
-            ending = number in ENDING_SIGNALS and not self._last_busy
+            ending = number in ENDING_SIGNALS and self._ending.take_signal(number)
             if ending:
-                self._last_busy = uptime()
-                if self._is_first:  # under cgroups the supervisor may be killed before it hears of this
-                    self._saving_ending = in_background(self._save_ending, number, self._script_runs())
                 if self._kernels:
                     self._kernels.hurried = True
                 if self._profiler:  # a KILL may come, and the last stacks tell where the job hung
@@ -224,15 +213,6 @@ class _NodeCollector:
             elif number in NOTICES:
                 self._flush()
                 self._collector.save_now(ending)
-
-    def _script_runs(self) -> bool:
-        return not self._beside_supervisor or is_alive(*self._plan.root)
-
-    def _save_ending(self, number: int | None, script_ran: bool) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)  # or a second TERM ends the command that asks
-        self._scheduler.save_ending(
-            self._folder.notices, self._plan.job, number, self._clock.now_ms(), script_ran
-        )
 
     def _gap_reason(self, missed_from_ms: int) -> str | None:
         # The signal that ends a suspension goes through the watchdog's thread, and so comes a moment late.
@@ -249,15 +229,6 @@ class _NodeCollector:
         if not warned:  # only the supervisor can tell whether more than this process was stopped
             self._uplink.send(messages.Resumed(missed_from_ms))
         return metrics.SUSPENDED if warned else None
-
-    def _job_is_over(self, now: float) -> bool:
-        """For when the supervisor cannot say so: a task that lingers keeps the node from its next job."""
-        if not self._last_busy:
-            return False
-        usage = self._collector.usage
-        if now - self._last_busy > 0.4 and usage and usage.has_processes():
-            self._last_busy = now
-        return now - self._last_busy > _LINGER_SECONDS
 
     def _flush(self) -> None:
         self._write(self._collector.recorder.take())
@@ -286,33 +257,8 @@ class _NodeCollector:
             within(1, collector.close)
         oom_kills = collector.usage.oom_kills if collector.usage else None
         self._uplink.send(messages.Stopped(unsent, oom_kills, failure))
-        if self._beside_supervisor and not is_alive(*self._plan.supervisor):
-            with contextlib.suppress(OSError):
-                within(2, sweep)
-            if not self._saving_ending and not self._script_runs():
-                self._saving_ending = in_background(self._save_ending, None, False)
-        if self._saving_ending:
-            self._saving_ending.join(4)
-        if self._output and not is_alive(*self._plan.supervisor):
-            with contextlib.suppress(OSError, OmnistatError):
-                within(2, self._tell_of_time_limit)
+        self._ending.finish()
         self._uplink.drain(2)
-
-    def _tell_of_time_limit(self) -> None:
-        """Under cgroups, SLURM kills the supervisor as soon as the job's shell has died."""
-        from omnistat_lite.analysis.more_time import time_limit_verdict
-        from omnistat_lite.job.output import say
-
-        job = self._folder.load()
-        if self._output and job.end_ms is None and job.ending == "time-limit":
-            say(self._output, time_limit_verdict(job, self._folder, self._clock.now_ms()))
-
-
-def _file_of_errors(pid: int) -> str | None:
-    with contextlib.suppress(OSError):
-        path = os.readlink(f"/proc/{pid}/fd/2")
-        return path if within(2, lambda: os.path.isfile(path)) else None
-    return None
 
 
 def main() -> None:

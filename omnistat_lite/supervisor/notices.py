@@ -10,11 +10,12 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from omnistat_lite.job.ending import save_notice, take_notices
+from omnistat_lite.job.ending import take_notices
 from omnistat_lite.job.facts import Job
 from omnistat_lite.process import Clock, in_background
+from omnistat_lite.rms.asking import ask_ending, save_ending
 from omnistat_lite.rms.base import Scheduler
-from omnistat_lite.signals import ENDING_SIGNALS, NOTICES
+from omnistat_lite.signals import ENDING_SIGNALS
 
 GRACE_MS = 30_000  # what schedulers allow between their TERM and their KILL, unless a site gives more
 _CTRL_C_MS = 30_000  # a command that fails so soon after Ctrl-C has failed because of it
@@ -81,23 +82,14 @@ class Notices:
         now_ms = self._clock.now_ms()
 
         def ask() -> None:
-            save_notice(
-                self._file, number, now_ms, None
-            )  # first, since asking takes time that there may not be
-            ending = self._ending(now_ms, script_ran)
+            ending = save_ending(self._file, self._scheduler, self._job, number, now_ms, script_ran)
             self._confirmed |= ending in ("time-limit", "preempted")
-            save_notice(self._file, number, now_ms, ending)
             if ending == "time-limit":
                 self._on_time_limit()
 
         busy = self._asking and self._asking.is_alive()
         if not busy and not self._confirmed and now_ms >= self._asked_ms + _ECHO_MS:
             self._asked_ms, self._asking = now_ms, in_background(ask)
-
-    def _ending(self, time_ms: int, script_ran: bool) -> str:
-        """For a thread of its own. The command that asks inherits its mask, and so outlives a second TERM."""
-        signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)
-        return self._scheduler.ending(self._job, time_ms, script_ran)
 
     def tend(self) -> float:
         """Forget the signals that the job has outlived. Returns the seconds after which to call it again."""
@@ -115,7 +107,7 @@ class Notices:
 
     def _check(self, time_ms: int) -> None:
         """A site's grace may be longer. Told of no script, a scheduler gives only a reason of its own."""
-        self._confirmed |= self._ending(time_ms, script_ran=False) != "unknown"
+        self._confirmed |= ask_ending(self._scheduler, self._job, time_ms, script_ran=False) != "unknown"
 
     def _forget(self) -> None:
         log.info("the job has survived %s", self._job.signal)
