@@ -60,6 +60,11 @@ def _program_of(command: str) -> str | None:
     return word if _SCRIPT.fullmatch(word) or os.path.isfile(word) or shutil.which(word) else None
 
 
+def _without_version(job: Job) -> dict[str, object]:
+    """The job's facts as job.json holds them, where our version is among the `versions`."""
+    return {name: value for name, value in asdict(job).items() if name != "version"}
+
+
 @dataclass(frozen=True)
 class JobFolder:
     """The folder of one recording, and the paths in it."""
@@ -127,7 +132,7 @@ class JobFolder:
         commands = {"script": settings.script, "on_finding": settings.on_finding}
         record = {
             "format": FORMAT,
-            **asdict(job),
+            **_without_version(job),
             "versions": {"omnistat-lite": __version__, "python": sys.version.split()[0]},
             "settings": {
                 **asdict(settings),
@@ -142,7 +147,7 @@ class JobFolder:
         segment = SegmentWriter(self.journal, "supervisor", block.writer)
         with contextlib.suppress(OSError), contextlib.closing(segment):
             segment.append(block)
-        self._write({**json.loads(self.facts.read_bytes()), **asdict(job)})
+        self._write({**json.loads(self.facts.read_bytes()), **_without_version(job)})
 
     def _write(self, record: dict[str, object]) -> None:
         with replacing(self.facts) as draft:
@@ -169,13 +174,8 @@ class JobFolder:
             record = json.loads(self.facts.read_bytes())
             if record["format"] > FORMAT:
                 raise OmnistatError(f"{self.path} was written by a later release. Upgrade omnistat-lite.")
-            job = Job.from_json(
-                {
-                    **record,
-                    "version": record.get("version") or record.get("versions", {}).get("omnistat-lite"),
-                }
-            )
-            return self._with_notices(job)
+            version = record.get("versions", {}).get("omnistat-lite")
+            return self._with_notices(Job.from_json({**record, "version": version}))
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedFacts(
                 f"cannot read {self.facts} ({describe(error)}). Restore it from a copy of the folder; "
