@@ -124,7 +124,9 @@ class KernelRecorder:
         self._saved_ms = self.context.clock.now_ms()
         self._save_rows()
         blocks = self._sums.tally.take(self._saved_ms - (1 if self.hurried else self._hold_ms))
-        self._write(blocks + [self._dropped_at(self._saved_ms)] * (self.dropped > self._reported))
+        if self.dropped > self._reported:
+            blocks.append(self._dropped_at(self._saved_ms))
+        self._write(blocks)
         self._reported = self.dropped
 
     def _save_rows(self) -> None:

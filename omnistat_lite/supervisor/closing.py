@@ -97,10 +97,13 @@ def _report(application: Application, closed: Status, settings: str) -> None:
         tell(f"the report is left for later, since it would not fit in the job's memory: {later}")
     if spare < 0 or seconds < _LEAST_SECONDS:
         return
-    server = None if hurried or why_no_server() else closed.binary or "external" * closed.external
+    server = closed.binary or ("external" if closed.external else "journal")
+    if hurried or why_no_server():
+        server = "journal"
+    command = [*our_command("cli.closing_report"), closed.folder, server, settings]
     with_pdf = spare >= _PDF_BYTES and not hurried
-    command = [*our_command("cli.closing_report"), closed.folder, server or "journal", settings]
-    command += ["pdf"] * with_pdf
+    if with_pdf:
+        command.append("pdf")
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=2, stderr=2, preexec_fn=tied_to_us()
     ) as child:

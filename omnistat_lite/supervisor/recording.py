@@ -146,9 +146,9 @@ class Recording:
             self.end_database(hurry=True)
         if (self._shortage or yielded) and not self._yield_told:
             self._yield_told = True
-            lost = ["a live server"] * bool(self._shortage) + [
-                "HTTP (/metrics, /fom and /kernel_trace)"
-            ] * bool(yielded)
+            lost = ["a live server"] if self._shortage else []
+            if yielded:
+                lost.append("HTTP (/metrics, /fom and /kernel_trace)")
             node, reason = (self._node, self._shortage) if self._shortage else next(iter(yielded.items()))
             text = f"{reason} on {node or 'this host'}, so omnistat-lite does without {' and '.join(lost)}"
             self.warnings.append(f"{text}. Every sample still goes to the journal")

@@ -87,5 +87,6 @@ class SharedRecording:
         job.interruption = next(filter(None, interruptions), None)
         job.stalled_seconds = next(filter(None, stalls), None)
         job.state = "interrupted" if job.interruption else "finished"
-        job.ending = min(endings, key=lambda each: ENDINGS.index(each) + (each == "completed") * 2)
+        troubled = [each for each in endings if each != "completed"]
+        job.ending = min(troubled, key=ENDINGS.index, default="completed")
         return True

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from omnistat_lite.config.places import program_folders
 from omnistat_lite.errors import OmnistatError
+from omnistat_lite.job.folder import replacing
 from omnistat_lite.store.binary import cache_folder
 from omnistat_lite.tracing.cupti_copies import cupti_copies
 
@@ -50,25 +51,15 @@ def build_library(folder: Path, environ: Mapping[str, str], more_flags: Sequence
     if not compiler:
         raise OmnistatError("there is no C compiler. Put gcc or clang on the PATH")
     library = folder / library_name()
-    draft = folder / f".{library.name}.{os.urandom(4).hex()}"
     folder.mkdir(parents=True, exist_ok=True)
-    command = [
-        compiler,
-        *FLAGS,
-        *more_flags,
-        *map(str, sorted(SOURCES.glob("*.c"))),
-        "-o",
-        str(draft),
-        *_LIBRARIES,
-    ]
+    sources = map(str, sorted(SOURCES.glob("*.c")))
     try:
-        subprocess.run(command, capture_output=True, text=True, check=True, timeout=_BUILD_SECONDS)
-        draft.replace(library)
+        with replacing(library) as draft:
+            command = [compiler, *FLAGS, *more_flags, *sources, "-o", str(draft), *_LIBRARIES]
+            subprocess.run(command, capture_output=True, text=True, check=True, timeout=_BUILD_SECONDS)
     except subprocess.SubprocessError as error:
         said = (line for line in str(getattr(error, "stderr", "")).splitlines() if "error" in line)
         raise OmnistatError(f"{shlex.quote(compiler)} failed: {next(said, 'it gave no reason')}") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return library
 
 

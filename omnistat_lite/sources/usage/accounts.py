@@ -45,9 +45,8 @@ def _could_use(process: Process, now: float) -> float:
     One that wanted a core may have got one, but not one so brief that it is likelier to have just ended.
     """
     seconds = now - process.read_at
-    return seconds * max(
-        process.recent_cores, process.stat.state == "R" and process.stat.cpu_seconds > seconds
-    )
+    wanted_a_core = process.stat.state == "R" and process.stat.cpu_seconds > seconds
+    return seconds * max(process.recent_cores, 1 if wanted_a_core else 0)
 
 
 class Accounts:
@@ -126,7 +125,8 @@ class Accounts:
                 seen = _add(_add(account.inherited, account.debt), (account.own_cpu, *NOTHING[1:]))
                 owing = self._accounts[reaper]
                 owing.debt, owing.debt_since = _add(owing.debt, seen), now
-                owing.childrens_cpu += account.own_cpu * (pid == process.stat.parent)
+                if pid == process.stat.parent:
+                    owing.childrens_cpu += account.own_cpu
                 owing.unread_cpu += unread_cpu
                 self._debtors.add(reaper)
                 exited_children[reaper].append(process)
