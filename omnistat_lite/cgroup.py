@@ -34,7 +34,7 @@ class Group:
         self._kills: dict[str, int] = {}  # by group, since a step's goes when the step ends
 
     def read(self, name: str) -> bytes:
-        """Empty if there is no such file."""
+        """A file's content, which is empty if there is no such file."""
         try:
             return self._files.read(name)
         except OSError:
@@ -76,11 +76,17 @@ class Group:
         return [name for name in names if re.fullmatch(r"hugetlb\.\w+\.(current|usage_in_bytes)", name)]
 
     def huge_bytes(self) -> int:
-        """Where that controller is on, it also counts files of huge pages that no process has mapped."""
+        """The bytes of the group's huge pages.
+
+        Where that controller is on, it also counts files of huge pages that no process has mapped.
+        """
         return sum([self.number(name) or 0 for name in self._huge_files])
 
     def oom_kills(self) -> int | None:
-        """On v1 a kill counts only in the victim's own group, so those beneath this one are added."""
+        """The group's kills for want of memory.
+
+        On v1 a kill counts only in the victim's own group, so those beneath this one are added.
+        """
         if self.is_v2:
             return number_after(self.read("memory.events"), b"oom_kill ")
         for folder, _, _ in os.walk(self._folder):
@@ -106,7 +112,7 @@ class MemoryLimit(NamedTuple):
 
     @classmethod
     def find(cls, proc: Path = Path("/proc"), sys: Path = Path("/sys")) -> MemoryLimit | None:
-        """Of equal limits the outermost, which a job's steps all share."""
+        """The tightest limit, and of equal ones the outermost, which a job's steps all share."""
         limits = [
             cls(size, group)
             for group in groups_around("memory", proc, sys)
@@ -132,7 +138,10 @@ class OomWatch:
         return (self._limit.group.oom_kills() or 0) if self._limit else 0
 
     def explains_a_kill(self) -> bool:
-        """Ask once for each process that a SIGKILL ended unexpectedly."""
+        """Whether the kernel has killed for memory since the last call.
+
+        Ask once for each process that a SIGKILL ended unexpectedly.
+        """
         explains = self._count() > self.kills
         self.kills, self.explained = self.kills + explains, self.explained + explains
         return explains

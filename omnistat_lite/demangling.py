@@ -34,7 +34,7 @@ def demangled(name: str) -> str:
 
 
 def readable(name: str) -> str:
-    """As `demangled`, for names that come again and again."""
+    """The demangled name, which is remembered, for names that come again and again."""
     return _remembered(name) if name.startswith("_Z") else name
 
 
@@ -42,7 +42,7 @@ _remembered = functools.lru_cache(512)(demangled)
 
 
 def _outer_name(name: str) -> str:
-    """The runtime refuses names of over 1,024 characters, which CUTLASS's templates pass with ease."""
+    # The runtime refuses names of over 1,024 characters, which CUTLASS's templates pass with ease.
     parts, position = [], 3 if name.startswith("_ZN") else 2
     while name.startswith("_Z") and (length := _LENGTH.match(name, position)):
         position = length.end() + int(length[0])
@@ -52,7 +52,7 @@ def _outer_name(name: str) -> str:
 
 @functools.lru_cache(4096)
 def short_name(name: str) -> str:
-    """Without its templates, parameters and result type."""
+    """A function's name without its templates, parameters and result type."""
     text = demangled(name)
     if text == name or "operator" in text:
         return text

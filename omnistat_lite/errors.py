@@ -42,7 +42,10 @@ def describe(error: BaseException) -> str:
 
 
 def hold_standard_streams() -> None:
-    """Where one is closed, the next file that we open would take its place. A command finds it closed."""
+    """Fill the standard streams that are closed, or the next file that we open would take their place.
+
+    A command still finds them closed.
+    """
     for number in (0, 1, 2):
         try:
             os.fstat(number)
@@ -72,14 +75,14 @@ def share_output() -> None:
 
 
 def typed_at_prompt() -> bool:
-    """Enter has then ended the line."""
+    """Whether this command was typed at a prompt, so that Enter has ended the line."""
     with contextlib.suppress(OSError):
         return os.tcgetpgrp(2) == os.getpid() != os.getsid(0)
     return False
 
 
 def share_output_with_script() -> None:
-    """As `share_output`, if a script has called us that writes there too."""
+    """Call `share_output` if a script has called us that writes there too."""
     for number in (1, 2):
         with contextlib.suppress(OSError):
             if (

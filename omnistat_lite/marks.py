@@ -53,12 +53,12 @@ def fom(name: str, value: float) -> None:
 
 
 def job_key() -> str:
-    """It spares a rank from calling on the collectors of its user's other jobs."""
+    """The scheduler's id of this job, which spares a rank from calling on the collectors of other jobs."""
     return (os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID") or "")[:40].replace("/", "")
 
 
 def send(kind: str, name: str, value: float, linger: float = 0) -> None:
-    """To each collector of this user's on this node. Each knows whether the sender is in its job.
+    """Send a mark to this user's collectors on this node. Each knows whether the sender is in its job.
 
     A command that ends at once may `linger` for some seconds, so that the collector can still see it.
     """

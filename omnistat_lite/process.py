@@ -103,7 +103,7 @@ def peer_of(connection: socket.socket) -> tuple[int, bool]:
 
 
 def pid_space() -> str:
-    """Two processes with the same answer mean the same by a pid."""
+    """A name for this space of pids. Two processes with the same answer mean the same by a pid."""
     try:
         boot = read_small("/proc/sys/kernel/random/boot_id").decode().strip()
         return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
@@ -121,12 +121,12 @@ def set_name(name: str, of: str = "self") -> None:
 
 
 def our_command(module: str) -> list[str]:
-    """Runs `main()` of one of our modules, whatever PATH and PYTHONPATH say where it starts."""
+    """The command that runs `main()` of one of our modules, whatever PATH and PYTHONPATH say."""
     return [sys.executable, "-I", BOOT_FILE, module]
 
 
 def through_shell(command: Sequence[str]) -> list[str]:
-    """Only a shell can start a script that has no #! line."""
+    """The command as a shell runs it, since only a shell can start a script that has no #! line."""
     return ["/bin/sh", "-c", '"$0" "$@"', *command]
 
 
@@ -137,7 +137,10 @@ def _prctl() -> Callable[..., int]:
 
 
 def refuse_huge_pages() -> None:
-    """For this process and all that it starts. The kernel may else give each thread's stack or heap 2 MiB."""
+    """Keep huge pages from this process and all that it starts.
+
+    The kernel may else give each thread's stack or heap 2 MiB.
+    """
     _prctl()(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 

@@ -37,7 +37,10 @@ class Backlog:
                 self._bytes -= len(self._blocks.popleft().data)
 
     def drain(self) -> Iterator[str]:
-        """A block at a time, so that their text is never held whole. Each line begins with the seal."""
+        """The waiting blocks' text, a block at a time, so that it is never held whole.
+
+        Each line begins with the seal.
+        """
         with self._lock:
             blocks, self._blocks, self._bytes = self._blocks, deque(), 0
         size = 0

@@ -140,7 +140,7 @@ class Collector:
         self._order("hurry" if ending else "flush", self.sampler.last_ms)
 
     def has_new_batch(self) -> bool:
-        """True once for each batch, when the vendors' children have sent their part of it."""
+        """Whether the vendors' children have sent their part of a new batch. It is true once for each."""
         batch_ms = self.sampler.batch_ms
         if batch_ms == self._taken_ms or any(vendor.owes(batch_ms) for vendor in self._vendors):
             return False

@@ -37,7 +37,7 @@ def _bind(lock: socket.socket, name: str, seconds: float) -> bool:
 
 
 def _signal_holder(name: str, number: int) -> bool:
-    """False if the name is held by something that is not ours to end."""
+    """Signal the lock's holder, or return False if it is something that is not ours to end."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(1)
         probe.connect(name)

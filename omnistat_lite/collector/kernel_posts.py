@@ -26,7 +26,10 @@ class Dispatch(NamedTuple):
 
 
 def parse(body: bytes) -> list[Dispatch]:
-    """Raises ValueError. Record by record, since one call of json.loads would hold up the sampler."""
+    """The dispatches of a post.
+
+    Raises ValueError. It goes record by record, since one call of json.loads would hold up the sampler.
+    """
     text = body.decode(errors="replace")
     decode = json.JSONDecoder(strict=False).raw_decode  # the library escapes nothing
     dispatches: list[Dispatch] = []

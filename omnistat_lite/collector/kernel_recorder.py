@@ -65,7 +65,7 @@ class KernelRecorder:
             self._save_if_due()
 
     def add_dispatch(self, card: str, name: str, start_ns: int, end_ns: int) -> None:
-        """Call this within `adding`."""
+        """Count one dispatch. Call this within `adding`."""
         self._sums.add_dispatch(card, readable(name), start_ns, end_ns)
         if self._sums.full:
             self._save()
@@ -98,7 +98,7 @@ class KernelRecorder:
         return self._cards.get(uuid, UNKNOWN_CARD)
 
     def tend(self) -> None:
-        """The sampling thread calls this, and so it never waits for a post."""
+        """Save what is due. The sampling thread calls this, and so it never waits for a post."""
         if self._lock.acquire(blocking=False):
             try:
                 self._save_if_due()
@@ -107,7 +107,10 @@ class KernelRecorder:
                 self._lock.release()
 
     def finish(self, last_ms: int) -> None:
-        """`last_ms` is the time of the collector's last sample, at which queries look for totals."""
+        """Save all that is left.
+
+        `last_ms` is the time of the collector's last sample, at which queries look for totals.
+        """
         with self._lock:
             self.finished = True
             self._save_rows()

@@ -23,7 +23,7 @@ class Sample(NamedTuple):
 
 
 def sample_of(name: str, labels: dict[str, str], value: float) -> Sample:
-    """Of a metric in the catalogue, or else of the external script."""
+    """The sample of a metric in the catalogue, or else of one from the external script."""
     _, kind, text = metrics.CATALOGUE.get(name, (name, "unknown", "From the external script."))
     return Sample(name, kind, text, {key: label for key, label in labels.items() if label}, value)
 

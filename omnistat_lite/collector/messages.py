@@ -19,7 +19,10 @@ class Target(NamedTuple):
 
     @classmethod
     def at(cls, address: str) -> Target:
-        """The secrets have the form that `rms.redaction` knows, and the seal can begin a metric's name."""
+        """A target with new secrets.
+
+        The secrets have the form that `rms.redaction` knows, and the seal can begin a metric's name.
+        """
         return cls(address, os.urandom(20).hex(), f"s{os.urandom(12).hex()}")
 
 
@@ -86,7 +89,7 @@ def format_message(node: str, message: Message) -> bytes:
 
 
 def parse_message(line: str) -> tuple[str, Message] | None:
-    """With its node. None for any other line, such as the scheduler's or a library's output."""
+    """A line's node and message, or None for other lines, such as the scheduler's or a library's."""
     try:
         fields = json.loads(line.partition(_MARK)[2])
         if fields.get("target"):

@@ -33,7 +33,7 @@ class Plan:
     config_file: str | None = None  # that of --config, in which `trace` finds its profiles
 
     def encode(self) -> str:
-        """One word that any shell and locale pass on unchanged, and small even for thousands of nodes."""
+        """The plan as one word that any shell and locale pass on. It is small even for thousands of nodes."""
         return base64.b64encode(zlib.compress(json.dumps(asdict(self)).encode())).decode()
 
     @classmethod

@@ -45,7 +45,10 @@ class Recorder:
         self._reason_counts: Counter[str] = Counter()
 
     def record(self, source: Source, time_ms: int, row: Row) -> None:
-        """Raises if the row does not fit the source's series, before it can spoil the others' block."""
+        """Keep a row.
+
+        One that does not fit its source's series raises, before it can spoil the others' block.
+        """
         series = source.series
         if row and len(row) != len(series):
             raise ValueError(f"a read gave {len(row)} values for {len(series)} series")
@@ -67,7 +70,7 @@ class Recorder:
         self.fail(source.name, f"one reading has over {limits}")
 
     def merge(self, tables: list[tuple[tuple[str, ...], list[int], Row]], rows: dict[str, Latest]) -> None:
-        """What another process's recorder has taken."""
+        """Add what another process's recorder has taken."""
         with self._lock:
             for table in tables:
                 self._append(*table)
@@ -82,7 +85,10 @@ class Recorder:
             self._append((series,), [time_ms], (value,))
 
     def fail(self, source: str, reason: str) -> None:
-        """Each reason is told once. The source's last values are no longer current."""
+        """Note that a source has failed, so that its last values are no longer current.
+
+        Each reason is told once.
+        """
         with self._lock:
             self.rows = {
                 name: row for name, row in self.rows.items() if source not in (name, name.partition(":")[0])
@@ -102,7 +108,10 @@ class Recorder:
         self._log(f"{source}: {reason}")
 
     def current(self) -> dict[str, Latest]:
-        """A source that hangs, or whose process is stopped or gone, never says that it has failed."""
+        """The rows that are still fresh.
+
+        A source that hangs, or whose process is stopped or gone, never says that it has failed.
+        """
         with self._lock:
             now_ms = self._clock.now_ms()
             return {
@@ -134,7 +143,7 @@ class Recorder:
         self._tables, self._bytes = {}, 0
 
     def _append(self, series: tuple[str, ...], times: list[int], values: Row) -> bool:
-        """False if the series are too many or too long."""
+        """Add rows to their table, or return False if the series are too many or too long."""
         if not (table := self._tables.get(series)):
             if not all(isinstance(name, str) for name in series):
                 raise TypeError("a series must be text, as a metric's series() returns it")

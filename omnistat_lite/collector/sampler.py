@@ -96,7 +96,7 @@ class Sampler:
         self.batch_ms = self.last_ms
 
     def read_out_of_turn(self, sources: list[Source], time_ms: int, ends_batch: bool = True) -> None:
-        """A source that is read seldom is then spared its next turn, if that is near."""
+        """Read these sources now. One that is read seldom is then spared its next turn, if that is near."""
         if self._stopping:  # the last sample reads every source, and nothing may come after it
             return
         self.last_ms = max(time_ms, self.last_ms + 1)
@@ -146,7 +146,7 @@ class Sampler:
         self._alarm.ring()
 
     def _sleep(self, seconds: float) -> None:
-        """Until there is something to do, which is then in `_calls`."""
+        """Sleep until there is something to do, which is then in `_calls`."""
         if self._calls:
             return
         interval_ms, now = self._interval_ms, uptime()
@@ -196,7 +196,7 @@ class Sampler:
         self._next_due_ms = min(filter(None, self._due_ms.values()), default=2**62)
 
     def _work_off(self) -> bool:
-        """False if another thread has taken the loop over meanwhile."""
+        """Make the waiting calls. Returns False if another thread has taken the loop over meanwhile."""
         self._alarm.set()
         while self._calls:
             source, time_ms = call = self._calls.popleft()

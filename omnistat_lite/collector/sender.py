@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def pause_after(failures: int, chance: float) -> float:
-    """`chance`, from 0 to 1, keeps a job's nodes from all calling at once."""
+    """The seconds until the next try. `chance`, from 0 to 1, keeps a job's nodes from all calling at once."""
     return min(SEND_SECONDS * 2.0 ** min(failures, 10), LONGEST_PAUSE_SECONDS) * (0.5 + chance / 2)
 
 
@@ -59,7 +59,7 @@ class Sender:
         self._facts.append(copy.deepcopy(job))
 
     def close(self) -> str | None:
-        """One last try. Returns why something is left unsent, if it is."""
+        """Try one last time, and return why something is left unsent, if it is."""
         self._closing.set()
         self._thread.join(CLOSE_SECONDS)
         return self._problem
@@ -121,7 +121,7 @@ class Sender:
                 raise
 
     def _waiting(self) -> Iterator[Block]:
-        """Each block once. One that is half written is found next time."""
+        """The blocks that are still to be sent, each once. One that is half written is found next time."""
         from omnistat_lite.store.job_facts import facts_block
 
         while self._facts:

@@ -13,7 +13,10 @@ _TOLERANCE_MS = 500
 
 
 def job_clock(sent_ms: int) -> Clock:
-    """`sent_ms` is when the supervisor sent for this collector, which cannot be later than now."""
+    """The clock by which this collector stamps its samples.
+
+    `sent_ms` is when the supervisor sent for this collector, which cannot be later than now.
+    """
     clock = Clock()
     told = _newest_time(0)
     if told is not None and abs(clock.now_ms() - told) <= _TOLERANCE_MS:

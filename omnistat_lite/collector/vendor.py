@@ -104,7 +104,7 @@ class VendorProcess(Source):
                 os.write(self._input, frame(message))
 
     def order(self, word: str, time_ms: int) -> None:
-        """`vendor_child` has the words."""
+        """Send the child an order, in one of the words that `vendor_child` obeys."""
         self._begun, self._stopping = True, self._stopping or word == "stop"
         if self._batch_ms >= 0:  # one that is still starting is not waited for
             self._awaited_ms = 2**62 if self._stopping else time_ms
@@ -114,7 +114,7 @@ class VendorProcess(Source):
         return self._process is not None and 0 <= self._batch_ms < batch_ms
 
     def wait(self, deadline: float) -> None:
-        """For its greeting, or for what it was last ordered to send."""
+        """Wait for the child's greeting, or for what it was last ordered to send."""
         while (
             self._process and self._batch_ms < self._awaited_ms and (self._batch_ms >= 0 or not self._begun)
         ):
@@ -152,7 +152,7 @@ class VendorProcess(Source):
         self.tend_at = self._silent_at
 
     def _bury(self) -> None:
-        """It has closed its output: it crashed, or has nothing more to read."""
+        """Deal with a child that has closed its output, because it crashed or has nothing more to read."""
         status, self._silent_at = self._end(grace=0.2), math.inf
         if status == -signal.SIGKILL and self._oom.explains_a_kill():
             reason = f"our process that reads the vendor's library {KILLED_FOR_MEMORY}"
@@ -172,7 +172,7 @@ class VendorProcess(Source):
                 self._silent_at = 0
 
     def _end(self, grace: float = 0) -> int | None:
-        """Returns its exit status, if it ended by itself."""
+        """End the child, and return its exit status if it ended by itself."""
         process, self._process = self._process, None
         assert process and process.stdin and process.stdout
         status = None

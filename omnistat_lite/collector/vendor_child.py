@@ -67,7 +67,10 @@ class _Batches(Recorder):
 
 
 def _mark_reads(source: Source, marker: mmap.mmap, line: int) -> None:
-    """Each has a line of its own in the crash marker, since one that blocks is read beside the others."""
+    """Have a source note its reads in the crash marker.
+
+    Each has a line of its own there, since one that blocks is read beside the others.
+    """
     read, place = source.read, slice(line * _LINE_BYTES, (line + 1) * _LINE_BYTES)
     mark = b"%020d " + source.name.encode().ljust(_LINE_BYTES - 21, b"\n")
 
@@ -82,7 +85,7 @@ def _mark_reads(source: Source, marker: mmap.mmap, line: int) -> None:
 
 
 def _die_with_collector(lifeline: int) -> None:
-    """The kernel sends SIGIO, which kills, when the other end closes. That holds even inside a hung call."""
+    # The kernel sends SIGIO, which kills, when the other end closes. That holds even inside a hung call.
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -55,7 +55,7 @@ def read_layer(file: str) -> Layer:
 
 
 def _is_ours(entry: Entry, layer: Layer) -> bool:
-    """No two sections share a key, so a fault in a section's name need not cost the keys beneath it."""
+    # No two sections share a key, so a fault in a section's name need not cost the keys beneath it.
     section = _SECTIONS.get(entry.key)
     if section == entry.section or (section and entry.header and not entry.section):
         return True

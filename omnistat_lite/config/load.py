@@ -49,7 +49,7 @@ def load_settings(
     name_foreign: bool = True,
     tolerance: Tolerance = Tolerance.NONE,
 ) -> Settings:
-    """`flags` are by their settings' names.
+    """The settings in force. `flags` go by their settings' names.
 
     `name_foreign` tells of Omnistat's settings that have no effect here.
     """
@@ -155,7 +155,7 @@ class _Choice:
 
 
 def _with_external_server(settings: Settings) -> Settings:
-    """Omnistat's endpoint and port become a write URL, but only its switch turns those on."""
+    # Omnistat's endpoint and port become a write URL, but only its switch turns those on.
     url, on = settings.external_write_url, settings.external_victoria
     if url and on is None:
         on = True

@@ -82,7 +82,7 @@ def stacks(value: str, environ: Mapping[str, str]) -> str:
 
 
 def wait(value: str, environ: Mapping[str, str]) -> float:
-    """0 is never. A bare number could be seconds or minutes, so it is refused."""
+    """A wait in seconds, where 0 is never. A bare number could be seconds or minutes, so it is refused."""
     value = value.strip().lower()
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?)\s*(s|sec|m|min|h)", value)
     if value in _NO:

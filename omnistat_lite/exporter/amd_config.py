@@ -22,7 +22,7 @@ _KINDS = {dict: "an object, in { }", list: "a list, in [ ]", str: "text, in quot
 
 
 def is_amd_config(file: str) -> bool:
-    """A pipe can be read only once, so it goes by its name alone."""
+    """Whether a file is AMD's. A pipe can be read only once, so it goes by its name alone."""
     return file.lower().endswith(".json") or (
         os.path.isfile(file) and read_text(file).lstrip().startswith("{")
     )
@@ -118,7 +118,7 @@ def _selector(gpu: _Object) -> tuple[range, ...]:
 
 
 def _custom_labels(gpu: _Object) -> tuple[dict[str, str], list[str]]:
-    """Those that are kept, and the names of the others."""
+    """The custom labels that are kept, and the names of the others."""
     kept: dict[str, str] = {}
     refused = []
     for key, value in gpu.take("CustomLabels", dict).items():

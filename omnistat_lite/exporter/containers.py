@@ -74,7 +74,7 @@ def _uses(gpus: list[GpuView], context: Context) -> Iterator[_Use]:
 
 
 def _pids_are_ours(context: Context) -> bool:
-    """Drivers give the host's pids, which in another namespace would name the wrong processes."""
+    # Drivers give the host's pids, which in another namespace would name the wrong processes.
     if outside_host_pids(context.proc):
         context.note(
             "containers",
@@ -92,7 +92,7 @@ def _pids_are_ours(context: Context) -> bool:
 
 
 def _accelerator_id(gpu: GpuView, gpus: list[GpuView]) -> str:
-    """Two GPUs must never make one series, and the partitions of an AMD GPU may share a UUID."""
+    # Two GPUs must never make one series, and the partitions of an AMD GPU may share a UUID.
     if gpu.uuid and sum(each.uuid == gpu.uuid for each in gpus) == 1:
         return gpu.uuid
     return f"{gpu.uuid}/{gpu.card}".lstrip("/")

@@ -22,7 +22,7 @@ class Container(NamedTuple):
 
 
 def container_of(pid: int, proc: Path) -> Container | None:
-    """None for a process of the host, or one that has ended."""
+    """A process's container, or None for a process of the host or one that has ended."""
     try:
         lines = (proc / str(pid) / "cgroup").read_text(errors="replace").splitlines()
     except OSError:
@@ -49,7 +49,7 @@ def _innermost(path: str) -> Container | None:
 
 
 def _from_root(parts: list[str]) -> str:
-    """A cgroup namespace hides the ancestors that we share, but a systemd slice's name spells its own."""
+    # A cgroup namespace hides the ancestors that we share, but a systemd slice's name spells its own.
     shown = [part for part in parts if part not in ("", "..")]
     if ".." in parts and shown[0].endswith(".slice"):
         words = shown[0].split("-")

@@ -37,7 +37,10 @@ class GpuView(GpuReading):
 
 
 def latest_gpus(collector: Collector) -> list[GpuView]:
-    """By vendor, then card. One that does not answer is left out, so a place in the list is no index."""
+    """The GPUs' newest readings, by vendor and then card.
+
+    One that does not answer is left out, so a place in the list is no index.
+    """
     return gpus_in(collector.recorder.latest())
 
 

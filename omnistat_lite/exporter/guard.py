@@ -19,7 +19,10 @@ MAX_TOKEN_CHARACTERS = 4096
 
 
 def read_token(settings: Settings, environ: Mapping[str, str]) -> str | None:
-    """A token that is asked for and cannot be used is an error: the door must not stay open instead."""
+    """The token that readers must give.
+
+    A token that is asked for and cannot be used is an error: the door must not stay open instead.
+    """
     if environ.get(TOKEN_VARIABLE):
         origin, token = TOKEN_VARIABLE, environ[TOKEN_VARIABLE].strip()
     elif origin := settings.token_file or "":
@@ -40,7 +43,7 @@ def read_token(settings: Settings, environ: Mapping[str, str]) -> str | None:
 
 
 def refuse_open_door(address: str, settings: Settings, token: str | None) -> None:
-    """Beyond loopback the readers must be limited, unless the user has chosen otherwise."""
+    """Refuse to serve everyone beyond loopback, unless the user has chosen that."""
     if ipaddress.ip_address(address).is_loopback or token or settings.no_token or _names_readers(settings):
         return
     raise UsageError(
@@ -51,14 +54,14 @@ def refuse_open_door(address: str, settings: Settings, token: str | None) -> Non
 
 
 def _names_readers(settings: Settings) -> bool:
-    """A list that admits everyone is no choice: sites' files hold 0.0.0.0, and users copy those files."""
+    # A list that admits everyone is no choice: sites' files hold 0.0.0.0, and users copy those files.
     words = settings.allowed_ips.split(",") if settings.allowed_ips else []
     networks = [ipaddress.ip_network(word, strict=False) for word in words]
     return bool(words) and "0.0.0.0" not in words and all(network.prefixlen for network in networks)
 
 
 def guard(app: Flask, settings: Settings, token: str | None) -> Flask:
-    """Every app of the exporter goes through here."""
+    """The app with its readers limited. Every app of the exporter goes through here."""
     if settings.allowed_ips:
         access.admit_only_addresses(app, settings.allowed_ips)
     if token:

@@ -52,7 +52,7 @@ class NodeJobs(JobTags):
         return row
 
     def _read_folder(self) -> None:
-        """A job whose file cannot be read stays as it was."""
+        """Read the job files. A job whose file cannot be read stays as it was."""
         filed, failures = {}, {}
         for path in self._paths():
             try:
@@ -88,7 +88,10 @@ def job_labels(tags: Tags | None) -> dict[str, str]:
 
 
 def holder(gpu: GpuView, gpus: Sequence[GpuView], count: int, tenants: Sequence[Tenant]) -> Tags | None:
-    """None for a GPU that is free or shared. `gpus` are those that answer, of the node's `count`."""
+    """The job that holds a GPU, or None if it is free or shared.
+
+    `gpus` are those that answer, of the node's `count`.
+    """
     if len(tenants) == 1 and tenants[0].gpus is None:
         return tenants[0].tags
     names = {name.lower() for name in (gpu.uuid, gpu.pci, _number(gpu, gpus, count)) if name}
@@ -96,7 +99,10 @@ def holder(gpu: GpuView, gpus: Sequence[GpuView], count: int, tenants: Sequence[
 
 
 def _number(gpu: GpuView, gpus: Sequence[GpuView], count: int) -> str | None:
-    """The scheduler's, where it is certain. It counts MIG slices as GPUs, and all vendors' in one row."""
+    """The scheduler's number for a GPU, where it is certain.
+
+    It counts MIG slices as GPUs, and all vendors' in one row.
+    """
     if len({each.vendor for each in gpus}) > 1:
         return None
     if all(each.card.isdigit() for each in gpus):

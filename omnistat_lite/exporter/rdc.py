@@ -93,7 +93,10 @@ class _Api:
         return rows
 
     def _answering(self) -> dict[int, GpuView]:
-        """By index, which a GPU keeps for good: its own number, unless a slice or another vendor has it."""
+        """The GPUs that answer, by index.
+
+        A GPU keeps its index for good: its own number, unless a slice or another vendor has it.
+        """
         gpus = {}
         with self._lock:
             for gpu in self._read_gpus():

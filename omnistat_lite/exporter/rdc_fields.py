@@ -8,7 +8,7 @@ _PREFIX = "RDC_FI_"
 
 
 def field_values(gpu: GpuView, gpu_count: int, raw_units: bool) -> dict[str, int | str | None]:
-    """Whole numbers, as RDC gives. None where the GPU gave no value."""
+    """A GPU's fields in whole numbers, as RDC gives them, with None where the GPU gave no value."""
 
     def scaled(value: float | None, published: float = 1, raw: float | None = None) -> int | None:
         return None if value is None else round(value * (raw if raw_units and raw else published))

@@ -44,7 +44,10 @@ _SILENCE_SECONDS = 45  # beyond two intervals; it allows for the largest jobs' f
 
 
 def ending_of(job: Job, oom_kills: float | None = None) -> str | None:
-    """One of ENDINGS, or None while it runs. `oom_kills` counts the job's own processes."""
+    """How the job ended, as one of ENDINGS, or None while it runs.
+
+    `oom_kills` counts the job's own processes.
+    """
     if job.state == "running":
         return None
     if job.stalled_seconds:
@@ -64,7 +67,7 @@ def ending_of(job: Job, oom_kills: float | None = None) -> str | None:
 
 
 def _stopped_at_its_limit(job: Job) -> bool:
-    """For a recording in which the scheduler's reason is missing."""
+    """Whether the job seems to have met its time limit, where the scheduler's reason is missing."""
     if not job.time_limit_seconds or not job.end_ms:
         return False
     seconds = (job.end_ms - (job.script_ms or job.launched_ms or job.start_ms)) / 1000
@@ -73,7 +76,7 @@ def _stopped_at_its_limit(job: Job) -> bool:
 
 
 def may_still_run(job: Job, last_heard_seconds: float) -> bool:
-    """For a job whose supervisor cannot be seen from here."""
+    """Whether a job may still run, judged without its supervisor, which cannot be seen from here."""
     if job.signal_ms:  # since then each sample is saved at once, and only those that still come tell of life
         outlived = last_heard_seconds > job.signal_ms / 1000 + _DYING_SECONDS
         return outlived and time.time() - last_heard_seconds < _DYING_SECONDS + job.interval_seconds
@@ -81,7 +84,7 @@ def may_still_run(job: Job, last_heard_seconds: float) -> bool:
 
 
 def save_notice(path: Path, number: int | None, time_ms: int, ending: str | None) -> None:
-    """One write, since the scheduler may kill the writer within milliseconds."""
+    """Append a notice in one write, since the scheduler may kill the writer within milliseconds."""
     name = number and signal.Signals(number).name
     line = json.dumps({"format": FORMAT, "signal": name, "time_ms": time_ms, "ending": ending})
     with contextlib.suppress(OSError):

@@ -133,14 +133,17 @@ class Job:
                 setattr(self, name, getattr(settings, name))
 
     def supervisor_alive(self) -> bool | None:
-        """None where it ran on another machine."""
+        """Whether the job's supervisor lives, or None where it ran on another machine."""
         if not self.supervisor or self.supervisor[0] != pid_space():
             return None
         return is_alive(*self.supervisor[1:])
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Job:
-        """Keys that a later release added are passed over. It may be a stranger's, so all is checked."""
+        """The job that a record describes.
+
+        The record may be a stranger's, so all is checked. Keys that a later release added are passed over.
+        """
         values = _checked(cls, data)
         nodes = {
             node: Allocation(**_checked(Allocation, allocation))

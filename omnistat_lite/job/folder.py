@@ -55,7 +55,10 @@ _SCRIPT = re.compile(r"[\w./~-]+( \w[\w./-]*)*\.(sh|py)")  # it may not have bee
 
 
 def _program_of(command: str) -> str | None:
-    """Its arguments may hold a secret, and so may a first word that is no program, such as TOKEN=x."""
+    """The program that a command runs, if it is one.
+
+    Its arguments may hold a secret, and so may a first word that is no program, such as TOKEN=x.
+    """
     word = shlex.split(command)[0]
     return word if _SCRIPT.fullmatch(word) or os.path.isfile(word) or shutil.which(word) else None
 
@@ -113,12 +116,12 @@ class JobFolder:
 
     @classmethod
     def candidates(cls, data: Path, job: Job) -> Iterator[JobFolder]:
-        """`17`, then `17.2` for a second recording of job 17, and so on."""
+        """The folders that a job may take: `17`, then `17.2` for a second recording of job 17, and so on."""
         name = _folder_name(job.id)
         return (cls(data / (name if number == 1 else f"{name}.{number}")) for number in itertools.count(1))
 
     def create(self) -> bool:
-        """False if it exists. mkdir settles a race, on any file system."""
+        """Make the folder, or return False if it exists. mkdir settles a race, on any file system."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             self.path.mkdir()
@@ -154,7 +157,7 @@ class JobFolder:
             draft.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")
 
     def load(self) -> Job:
-        """From job.json, or else from the journals."""
+        """The job's facts, from job.json or else from the journals."""
         try:
             return self.load_saved()
         except DamagedFacts:
@@ -224,7 +227,7 @@ def is_job_folder(path: Path) -> bool:
 
 
 def list_folders(data: Path, pattern: str = "*") -> list[JobFolder]:
-    """Those that have lost their job.json too."""
+    """The job folders in `data`, including those that have lost their job.json."""
     if is_job_folder(data):
         return [JobFolder(data)]
     folders = [JobFolder(path) for path in sorted(data.glob(pattern))]
@@ -243,7 +246,7 @@ def survey(data: Path, pattern: str = "*") -> tuple[list[Recording], list[Omnist
 
 
 def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[Recording]:
-    """One damaged folder does not hide the others."""
+    """The recordings that can be read. One damaged folder does not hide the others."""
     found, errors = survey(data, pattern)
     if errors and not found:
         raise errors[0]
@@ -253,7 +256,10 @@ def _recordings(data: Path, pattern: str, warn_of_damage: bool = False) -> list[
 
 
 def not_found(data: Path, job_id: str, others: Sequence[Recording] = ()) -> OmnistatError:
-    """`others` are the recordings in `data` that have no folder."""
+    """The error for a job that is not in `data`.
+
+    `others` are the recordings in `data` that have no folder.
+    """
     if os.path.isdir(data) and not os.access(data, os.R_OK | os.X_OK):
         return OmnistatError(f"you may not read {data}. Ask its owner for access, or for a copy.")
     every = sorted([*_recordings(data, "*"), *others], key=lambda each: -each.job.start_ms)

@@ -19,7 +19,7 @@ MAX_BYTES = 64 << 10
 
 
 class Tags(NamedTuple):
-    """The tags of a job file. Named as the labels that they become."""
+    """The tags of a job file, named as the labels that they become."""
 
     jobid: str
     user: str
@@ -52,7 +52,10 @@ def read_job_file(path: str) -> Tags | None:
 
 
 def read_job_and_gpus(path: str) -> tuple[Tags, tuple[str, ...] | None] | None:
-    """None if there is no file. It lies in a shared folder, so only our own or root's is believed."""
+    """A job file's tags and GPUs, or None if there is no file.
+
+    It lies in a shared folder, so only our own or root's is believed.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -100,7 +103,7 @@ def _text(value: object) -> str:
 
 
 def create_job_file(path: str, tags: Tags) -> None:
-    """Only where there is none: a file that exists may be another job's."""
+    """Write a job file only where there is none, since one that exists may be another job's."""
     with contextlib.suppress(FileExistsError):
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "w", encoding="ascii") as file:
@@ -108,7 +111,10 @@ def create_job_file(path: str, tags: Tags) -> None:
 
 
 def write_shared(path: Path, record: dict[str, object]) -> None:
-    """Whole or not at all, since a step's tasks write at once. In /tmp a link may be anyone's."""
+    """Write a job file whole or not at all, since a step's tasks write at once.
+
+    In /tmp a link may be anyone's.
+    """
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise OmnistatError(f"{path} is not a plain file. Remove it, or name another")
     try:

@@ -9,7 +9,7 @@ from omnistat_lite.errors import line_break
 
 
 def say(output: int | str, text: str) -> None:
-    """On a line of its own and in one write, so that it does not mingle with the job's own lines.
+    """Write to the job's standard error on a fresh line, and at once, so as not to mingle with its lines.
 
     `output` is a descriptor, or the path by which a pipe that we must not hold open is reached.
     """

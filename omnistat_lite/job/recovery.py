@@ -31,7 +31,7 @@ _TELLING = (
 
 
 def copy_of_facts(job: Job, time_ms: int) -> Block:
-    """It leaves out the settings, which may name a command or an address."""
+    """The job's facts as a block, without the settings, which may name a command or an address."""
     labels = {"instance": next(iter(job.nodes), ""), "jobid": job.id, "user": job.user}
     return pack_facts(labels, time_ms, json.dumps(asdict(job)))
 
@@ -78,7 +78,7 @@ def _samples(segments: list[Path]) -> Iterator[tuple[str, dict[str, str], list[i
 
 
 def _from_samples(segments: list[Path]) -> Job:
-    """Raises one of MALFORMED if the journals hold no sample."""
+    """The job as its samples tell it. Raises one of MALFORMED if the journals hold no sample."""
     nodes: dict[str, Allocation] = defaultdict(Allocation)
     beats: dict[str, list[int]] = defaultdict(list)
     stops: dict[str, int] = {}

@@ -41,7 +41,10 @@ class Table:
         return not (self.series and self.series[0].startswith(UNINDEXED))
 
     def names_as_json(self) -> bytes:
-        """The names of an unindexed table may be huge and never come again, so those are not remembered."""
+        """The series' names as JSON.
+
+        The names of an unindexed table may be huge and never come again, so those are not remembered.
+        """
         return (names_as_json if self.indexed else names_as_json.__wrapped__)(self.series)
 
 
@@ -85,7 +88,7 @@ class Block(NamedTuple):
         return cls(writer, stamp, data)
 
     def packed_tables(self) -> tuple[Labels, list[tuple[tuple[str, ...], bytes, bytes]]]:
-        """Its labels, and each table's series, times and values. The numbers stay as they are stored."""
+        """The block's labels, and each table's series, times and values, which stay as they are stored."""
         payload = zlib.decompressobj().decompress(self.data[HEADER.size :], MAX_PAYLOAD_BYTES)
         offset = payload.index(b"\n") + 1
         parse = _parsed_head if offset < _LONG_HEAD_BYTES else _parsed_head.__wrapped__
@@ -110,8 +113,9 @@ class Block(NamedTuple):
         ]
 
     def exposition(self) -> str:
-        """Every sample with its time, then a receipt, by which an index knows that it holds this block.
+        """The block as Prometheus text: every sample with its time, and then a receipt.
 
+        By the receipt an index knows that it holds this block.
         Scrapes and imports both use this, so they yield the very same series. It is written out here
         because prometheus_client is twenty times dearer and can shift a timestamp by a millisecond.
         A block that only the journal keeps has no text.
@@ -168,7 +172,10 @@ def _deflated_head(head: bytes) -> tuple[bytes, int]:
 
 
 def _compressed(head: bytes, numbers: bytes) -> bytes:
-    """One zlib stream. The head is most of a block and seldom changes, so it is deflated once."""
+    """A block's payload as one zlib stream.
+
+    The head is most of a block and seldom changes, so it is deflated once.
+    """
     deflated, checksum = (_deflated_head if len(head) < _LONG_HEAD_BYTES else _deflated_head.__wrapped__)(
         head
     )

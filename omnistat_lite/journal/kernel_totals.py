@@ -71,7 +71,7 @@ class Tally:
         return self._fresh_bytes >= _FULL_BYTES
 
     def add(self, card: str, kernel: str, end_ms: int, duration_ns: int, count: int = 1) -> None:
-        """A dispatch that ends before what was already taken counts in the next sample."""
+        """Count a dispatch. One that ends before what was already taken counts in the next sample."""
         bins = self._fresh.get((card, kernel))
         if bins is None:
             bins = self._fresh[card, kernel] = {}
@@ -96,7 +96,7 @@ class Tally:
         return _in_blocks(self._samples(until_ms - until_ms % self._interval_ms))
 
     def finish(self, end_ms: int) -> list[list[Table]]:
-        """All that is left. What ends later than `end_ms` counts at that time."""
+        """Take all that is left. What ends later than `end_ms` counts at that time."""
         self._settle()
         end_ms = max(end_ms, self._written_ms + 1)
         for bins in self._waiting.values():
@@ -180,7 +180,7 @@ def _in_blocks(tables: Iterable[Table]) -> list[list[Table]]:
 
 
 def ledger_entries(tables: Iterable[Table]) -> Iterator[tuple[str, str, int, int]]:
-    """Card, kernel, dispatches and nanoseconds, from a journal that is older than profile blocks."""
+    """Each kernel's card, name, dispatches and nanoseconds, in a journal older than profile blocks."""
     for table in tables:
         width = len(table.series)
         for column, series in enumerate(table.series):

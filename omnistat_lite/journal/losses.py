@@ -27,7 +27,10 @@ class Chain:
     written_ms: int = 0
 
     def losses(self) -> Iterator[Loss]:
-        """Damage alone is no loss, since a block that the folder refused has gone another way."""
+        """The stretches whose blocks are lost.
+
+        Damage alone is no loss, since a block that the folder refused has gone another way.
+        """
         previous, settled = 0, self.began_ms
         for stamp, before in sorted(self.follows.items()):
             if before is None and Loss(previous or None, stamp) in self.damage:

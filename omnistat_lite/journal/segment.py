@@ -39,7 +39,7 @@ class SegmentWriter:
         self._descriptor: int | None = None
 
     def append(self, block: Block) -> None:
-        """After an OSError part of the block may be there. Readers step over it."""
+        """Write a block. After an OSError part of the block may be there. Readers step over it."""
         if self._descriptor is None:
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         data = block.data
@@ -86,7 +86,7 @@ def read_segment(path: Path, read_up_to: dict[Path, int] | None = None) -> Itera
 
 
 def read_blocks(file: BinaryIO) -> Iterator[Block | None]:
-    """From where `file` stands. After each whole block it stands at that block's end."""
+    """The blocks from where `file` stands. After each whole block it stands at that block's end."""
     damaged = False
     while data := file.read(HEADER.size):
         start = file.tell() - len(data)
@@ -102,7 +102,7 @@ def read_blocks(file: BinaryIO) -> Iterator[Block | None]:
 
 
 def read_with_damage_noted(segment: Path, read_up_to: dict[Path, int] | None = None) -> Iterator[Block]:
-    """Damage becomes a block with one event, so that the gap has its reason."""
+    """A segment's blocks. Damage becomes a block with one event, so that the gap has its reason."""
     previous: Block | None = None
     damaged = False
     for block in read_segment(segment, read_up_to):

@@ -53,7 +53,7 @@ class JournalWriter:
             self._queue.put(block)
 
     def tend(self, patience: float = STALL_SECONDS) -> float:
-        """Returns the seconds after which to call it again."""
+        """Do the writing that is due, and return the seconds after which to call it again."""
         if not self._unwritten and not self._stalled:
             return math.inf
         now, waiting = time.monotonic(), self._unwritten.copy()
@@ -137,7 +137,10 @@ class JournalWriter:
             self._unconfirmed.clear()
 
     def _take_refusal(self, error: OSError) -> None:
-        """From now until a confirmation, each block goes both ways at once."""
+        """Note that the folder has refused a write.
+
+        Until a confirmation, each block goes both ways at once.
+        """
         if not self._complained:
             log.warning("cannot write the journal here (%s); blocks go another way", describe(error))
         self._complained = self._refusing = True

@@ -48,7 +48,7 @@ class Source:
         return ()
 
     def row_of(self, reading: Reading) -> Row:
-        """For a source whose series come and go."""
+        """The row of a reading, for a source whose series come and go."""
         self.series = tuple(reading)
         return list(reading.values())
 

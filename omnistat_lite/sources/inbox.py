@@ -62,7 +62,7 @@ class Inbox(Source):
         self.wakers.register(self._socket, select.EPOLLIN)
 
     def read(self) -> Row:
-        """Marks are events, so there is no row. But a process that died has left its phases."""
+        """Close the phases of the processes that have died. Marks are events, so there is no row."""
         if not self._inside and not self._sums.pending:
             return ()
         self.tend()
@@ -87,7 +87,7 @@ class Inbox(Source):
             self._record_sums(uptime())
 
     def take_fom(self, name: str, value: float) -> bool:
-        """One that came another way. False if it is past a limit."""
+        """Take a figure of merit that came another way. Returns False if it is past a limit."""
         with self._lock:
             return self._take("fom", name, value, 0, uptime())
 
@@ -161,7 +161,7 @@ class Inbox(Source):
         return any(each in table.processes or each in table.lately_ended for each in (pid, parent))
 
     def _take(self, kind: str, name: str, value: float, pid: int, when: float) -> bool:
-        """False if the mark is past a limit."""
+        """Take a mark. Returns False if it is past a limit."""
         if kind == "lost":
             self._context.note(self.name, _LOST)
         elif kind == "end":
@@ -184,7 +184,7 @@ class Inbox(Source):
         return True
 
     def _enter(self, name: str, number: float, pid: int, when: float) -> None:
-        """A round begins when the first process here enters it, and ends when the last leaves."""
+        # A round begins when the first process here enters it, and ends when the last leaves.
         if own := self._inside.get((name, number)):
             own.pids.add(pid)
             return
@@ -226,7 +226,10 @@ class Inbox(Source):
         self._context.event(metric.series(name=name), self._context.clock.at_ms(when), value)
 
     def _record_sums(self, long_since: float) -> None:
-        """A round that has been open since then is listed after all, since it may never end."""
+        """Record the sums.
+
+        A round that has been open since `long_since` is listed after all, since it may never end.
+        """
         for series, when, value in self._sums.take():
             self._context.event(series, self._context.clock.at_ms(when), value)
         for (name, number), own in self._inside.items():

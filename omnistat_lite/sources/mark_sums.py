@@ -16,7 +16,7 @@ Event = tuple[str, float, float]  # a series, its time in seconds after boot, an
 
 
 class Allowance:
-    """A limit on the rate of marks. So many marks a second."""
+    """A limit of so many marks a second."""
 
     def __init__(self, rate: float, now: float) -> None:
         self._rate, self._credit, self._credited_at = rate, 10.0 * rate, now
@@ -31,7 +31,7 @@ class Allowance:
 
 @dataclass
 class _Sum:
-    """A running sum. Of a figure's values, or of the lengths of a phase's rounds."""
+    """A running sum of a figure's values, or of the lengths of a phase's rounds."""
 
     count: int = 0
     total: float = 0

@@ -95,7 +95,7 @@ class ScriptRun:
         )
 
     def _read(self, script: subprocess.Popen[bytes]) -> bytes:
-        """Until the script exits. A child of its own may hold the pipe open for longer."""
+        """The script's output until it exits. A child of its own may hold the pipe open for longer."""
         assert script.stdout
         output = bytearray()
         pipes, pause = [script.stdout], 0.05

@@ -32,7 +32,7 @@ class _Followed:
         self._failures = 0
 
     def refresh(self, own: Tags | None = None) -> None:
-        """Where there is no file, one is written from `own`."""
+        """Read the file again. Where there is none, one is written from `own`."""
         try:
             self.tags = jobfile.read_job_file(self.path)
             if own and not self.tags:

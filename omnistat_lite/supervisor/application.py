@@ -184,7 +184,7 @@ class Application:
     def take_signals(
         self, seconds: float = 0, numbers: Sequence[int] = (*NOTICES, signal.SIGCHLD)
     ) -> set[int]:
-        """Those that have come, now that there is no application to pass them to."""
+        """Take the signals that have come, now that there is no application to pass them to."""
         fresh = set()
         while got := signal.sigtimedwait(set(numbers) - self._ignored, seconds):
             self._note(got.si_signo)
@@ -193,7 +193,10 @@ class Application:
         return fresh
 
     def exit_alike(self) -> NoReturn:
-        """A caller can tell an exit from a death by signal, and a shell acts on the difference."""
+        """End as the application did.
+
+        A caller can tell an exit from a death by signal, and a shell acts on the difference.
+        """
         if self.status < 0:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours must not replace the application's
             with contextlib.suppress(OSError):
@@ -212,7 +215,7 @@ def _has_it_already(child: int, got: signal.struct_siginfo, witness: _Witness | 
 
 
 def _original_environment() -> dict[bytes, bytes]:
-    """As it was before our starter script and Python changed it."""
+    """The environment as it was before our starter script and Python changed it."""
     descriptor = os.environ.pop("OMNISTAT_LITE_ENVIRON_FD", None)
     entries = _read(int(descriptor) if descriptor else "/proc/self/environ").split(b"\0")
     return (

@@ -38,7 +38,10 @@ _BYTES_PER_TICK, _BYTES_PER_DEVICE = 1000, 60 << 10
 
 
 def close(application: Application, control: int, closing: str) -> None:
-    """`closing` holds the supervisor's first status, and the report's settings or null."""
+    """Wait for the job's end, and report on it.
+
+    `closing` holds the supervisor's first status, and the report's settings or null.
+    """
     first, settings = json.loads(closing)
     opened = Status(*first)
     try:
@@ -73,7 +76,10 @@ def close_abandoned(folder: JobFolder, exit_code: int | None, oom: bool = False)
 
 
 def _bytes_needed(folder: JobFolder) -> int:
-    """For the text. It holds one series at a time, and a row of buckets for each node and GPU."""
+    """The memory that the text report needs.
+
+    It holds one series at a time, and a row of buckets for each node and GPU.
+    """
     job = within(5, folder.load)
     ticks = ((job.end_ms or 0) - job.start_ms) / 1000 / job.interval_seconds
     devices = sum(1 + len(allocation.gpus or ()) for allocation in job.nodes.values())
@@ -81,7 +87,7 @@ def _bytes_needed(folder: JobFolder) -> int:
 
 
 def _report(application: Application, closed: Status, settings: str) -> None:
-    """In a process of its own, so that it can neither crash this one nor keep the job for long."""
+    """Draw the report in a process of its own, which can neither crash this one nor keep the job for long."""
     later = f"omnistat-lite report --data {shlex.quote(closed.folder)}"
     # The script may have lines left to run, so the report takes no more than half of what time there is.
     left = math.inf if closed.seconds_left is None else closed.seconds_left / 2

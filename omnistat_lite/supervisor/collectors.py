@@ -120,7 +120,7 @@ class Collectors:
         return script is not None and script.state == "T"
 
     def _replace_hung(self) -> None:
-        """The new collector ends the old one."""
+        """Give each node whose collector hangs a new one, which ends the old one."""
         if not self._script_is_stopped():  # or the job is suspended
             for node in self._policy.take_hung():
                 for run in [each for each in self._runs if node in each.nodes]:
@@ -240,7 +240,7 @@ class Collectors:
         self._writer.event(node, metrics.GAP.series(reason=reason), self._clock.now_ms())
 
     def stop(self) -> None:
-        """Each collector takes its last sample when its input ends."""
+        """End the collectors' input, at which each takes its last sample."""
         self._stopping = True
         for run in self._runs:
             _close_input(run)

@@ -56,7 +56,7 @@ class AskServer(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Keep monitoring until this line is released or, if `lasting`, until `owner` ends."""
+    """The request to keep monitoring until this line is released or, if `lasting`, until `owner` ends."""
 
     owner: tuple[int, float]
     lasting: bool
@@ -68,7 +68,7 @@ class Neighbour(NamedTuple):
 
 
 class Signalled(NamedTuple):
-    """`run` got this signal. It has no answer. `waiter` spells this and Release by hand."""
+    """The notice that `run` got a signal. It has no answer. `waiter` spells this and Release by hand."""
 
     number: int
 
@@ -161,7 +161,7 @@ class Line:
 
 
 def _stem(key: Sequence[str]) -> str:
-    """A shorter key gives the beginning of a longer one's."""
+    """The socket's name for a key. A shorter key gives the beginning of a longer one's."""
     import hashlib  # with it comes OpenSSL, which a supervisor does without
 
     digests = (hashlib.sha256(os.fsencode(part)).hexdigest()[:24] for part in key)
@@ -180,7 +180,7 @@ def _connect(name: str) -> Line | None:
 
 
 def connect_all(key: Sequence[str] = ()) -> Iterator[Line]:
-    """To this user's supervisors on this machine: all, or those whose key begins so."""
+    """Lines to this user's supervisors on this machine: all, or those whose key begins so."""
     try:
         words = Path("/proc/net/unix").read_text(errors="replace").split()
     except OSError:

@@ -57,7 +57,7 @@ class Database:
         return self.server is not None and self.server.status() == -signal.SIGKILL
 
     def tend(self, targets: dict[str, Target]) -> None:
-        """Have it running, and scraping `targets`."""
+        """Keep the server running, and scraping `targets`."""
         if self.server and not self.server.running():
             log.warning("VictoriaMetrics ended, and is started again")
             self.server = None

@@ -119,7 +119,7 @@ class FolderWriter:
         raise AssertionError("there is always another name")
 
     def _take_id_of(self, folder: JobFolder) -> None:
-        """Each named task needs an id of its own, or their samples would mingle on a central server."""
+        """Give a named task an id of its own, or the tasks' samples would mingle on a central server."""
         job, number = self._job, folder.path.suffix
         if job.named and number and not job.parent_id:
             job.parent_id, job.id, job.aliases = job.id, job.id + number, []
@@ -142,7 +142,7 @@ class FolderWriter:
         self.shared = shared
 
     def _claim_fallback(self, continues: str | None = None) -> JobFolder:
-        """Each call takes the next temporary disk."""
+        """A new fallback folder. Each call takes the next temporary disk."""
         while self._untried:
             with contextlib.suppress(OSError):
                 return within(PATIENCE_SECONDS, partial(self._claim_in, self._untried.pop(0), continues))

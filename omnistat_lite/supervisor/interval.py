@@ -20,12 +20,15 @@ def auto_interval(job: Job) -> float:
 
 
 def scrape_seconds(interval: float) -> int:
-    """A scrape costs a collector as much as several samples. A live query also reads the journals."""
+    """The time between two scrapes.
+
+    A scrape costs a collector as much as several samples. A live query also reads the journals.
+    """
     return min(max(round(60 * interval), 5), 60)
 
 
 def server_threads(nodes: int, interval: float) -> int:
-    """With one thread it costs half as much while it idles."""
+    """The threads that VictoriaMetrics gets. With one thread it costs half as much while it idles."""
     return 1 if _server_cores(nodes, interval) < 0.3 else 2
 
 
@@ -35,7 +38,7 @@ def _server_cores(nodes: int, interval: float) -> float:
 
 
 def overload_warning(nodes: int, interval: float) -> str | None:
-    """For a job that samples more than its own VictoriaMetrics can take."""
+    """The warning for a job that samples more than its own VictoriaMetrics can take."""
     if _server_cores(nodes, interval) <= _SERVER_CORES:
         return None
     steps = (0.02, 0.05, 0.1, 0.2, 0.5, *_STEPS, 120, 300)

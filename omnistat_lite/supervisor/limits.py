@@ -42,7 +42,10 @@ def require_room() -> None:
 
 
 def _free_by_ulimit() -> int:
-    """It counts all of the user's threads on the node, and does not hold for root."""
+    """How many more threads `ulimit -u` allows.
+
+    It counts all of the user's threads on the node, and does not hold for root.
+    """
     limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
     everyones = int(read_small("/proc/loadavg").split()[3].partition(b"/")[2])
     if limit == resource.RLIM_INFINITY or os.getuid() == 0 or limit - everyones >= LEAST_FREE_TASKS:

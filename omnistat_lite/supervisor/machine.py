@@ -135,7 +135,7 @@ class Supervisor:
         return math.inf
 
     def _gathering(self) -> float:
-        """A task that ends at once must not close the recording before the rest begin."""
+        """Wait for the step's other nodes, so that a task that ends at once does not close the recording."""
         recording, (_, tasks) = self._recording, self._recording.scheduler.task_of() or (None, 0)
         shared, nodes = recording.writer.shared, len(recording.job.nodes)
         callers = sum(isinstance(request, control.Hold) for _, request in self._requests)
@@ -171,7 +171,7 @@ class Supervisor:
         return min(seconds, until_survived, recording.tend_watchdog() if seconds else 0)
 
     def _stop(self, interruption: str | None) -> float:
-        """The request that led here is answered afterwards."""
+        """Begin to stop. The request that led here is answered afterwards."""
         self._interruption = interruption
         self._recording.stop_collectors()
         return self._enter(State.STOPPING, LAST_SAMPLE_SECONDS)

@@ -47,7 +47,7 @@ class Notices:
         return bool(self._standing) or self._confirmed
 
     def seconds_left(self) -> float | None:
-        """Until the time limit, if the job has one."""
+        """The seconds until the time limit, if the job has one."""
         job, now_ms = self._job, self._clock.now_ms()
         deadline_ms = job.deadline_ms
         if not deadline_ms and job.time_limit_seconds:
@@ -60,7 +60,7 @@ class Notices:
         return None
 
     def take(self, number: int, script_ran: bool) -> None:
-        """One that tells the job to end is saved at once."""
+        """Note a signal. One that tells the job to end is saved at once."""
         job, now_ms = self._job, self._clock.now_ms()
         if number == signal.SIGINT:  # an interactive program may take it and go on
             self._interrupted_ms = now_ms
@@ -74,7 +74,7 @@ class Notices:
                 self.ask_why(number, script_ran)
 
     def _may_have_ended_it(self) -> bool:
-        """A scheduler's signal can reach the command, and end it, before it reaches us."""
+        # A scheduler's signal can reach the command, and end it, before it reaches us.
         job = self._job
         return job.end_ms is None or (job.state == "running" and (job.exit_code or 0) > 128)
 
@@ -106,7 +106,10 @@ class Notices:
         return 0
 
     def _check(self, time_ms: int) -> None:
-        """A site's grace may be longer. Told of no script, a scheduler gives only a reason of its own."""
+        """Ask whether the scheduler is still ending the job, since a site's grace may be longer.
+
+        Told of no script, a scheduler gives only a reason of its own.
+        """
         self._confirmed |= ask_ending(self._scheduler, self._job, time_ms, script_ran=False) != "unknown"
 
     def _forget(self) -> None:
@@ -128,7 +131,10 @@ class Notices:
                 job.signal, job.signal_ms, job.ending = "SIGINT", self._interrupted_ms, "cancelled"
 
     def settle(self, orderly: bool) -> None:
-        """Give the job its final account. `orderly`: its command has returned, or `stop` was called."""
+        """Give the job its final account.
+
+        It is `orderly` if its command has returned, or `stop` was called.
+        """
         for thread in filter(None, (self._asking, self._checking)):
             thread.join(_ANSWER_SECONDS)
         # Programs have uses of their own for HUP and ALRM. Only TERM asks for the exit that follows it.

@@ -109,7 +109,7 @@ class Recording:
             )
 
     def begin(self) -> None:
-        """The collectors are ready, or have been waited for long enough."""
+        """Begin the job's record, once the collectors are ready or have been waited for long enough."""
         job, collectors = self.job, self.collectors
         self.tend_database()
         job.start_ms = self._clock.now_ms()
@@ -139,7 +139,7 @@ class Recording:
         self.writer.save()
 
     def tend_database(self) -> None:
-        """Keep it scraping, for as long as the job can spare the memory and has not been told to end."""
+        """Keep the server scraping, for as long as the job can spare the memory and is not told to end."""
         yielded = self.collectors.yielded
         self._shortage = self._shortage or yielded.get(self._node or "")
         if self._shortage or self.notices.told_to_end:
@@ -166,7 +166,7 @@ class Recording:
         return None
 
     def allow_stopping(self, caller: int, wait_seconds: float, first: bool) -> None:
-        """Raises StopRefused."""
+        """Arm --stop-on for a caller, or raise StopRefused."""
         if not self.stopping.armed:
             task = self._orders.task and Task(*self._orders.task)
             check_recording(self.job, self.writer.shared, marked=not task or not task.alone or task.marked)
@@ -198,7 +198,10 @@ class Recording:
             self.notices.ask_why(None, script_ran=False)
 
     def _tell_of_time_limit(self) -> None:
-        """At once, since the application may take all the time that is left, and a review more than that."""
+        """Print the verdict on the time limit at once.
+
+        The application may take all the time that is left, and a review more than that.
+        """
         from omnistat_lite.analysis.more_time import time_limit_verdict
 
         if not self.writer.shared or self.writer.shared.claim("time-limit"):
@@ -207,7 +210,7 @@ class Recording:
             say(f"/proc/{caller}/fd/2" if output is None else output, text)
 
     def hurried(self) -> bool:
-        """The job is about to be ended, so the time that is left belongs to the application."""
+        """Whether the job is about to be ended, so that the time that is left belongs to the application."""
         left = self.notices.seconds_left()
         return self.notices.told_to_end or (left is not None and left < _CLOSING_SECONDS)
 
@@ -227,7 +230,7 @@ class Recording:
         return [node for node in self.collectors.nodes if node not in self.collectors.stopped]
 
     def finish(self, interruption: str | None) -> None:
-        """The collectors are gone."""
+        """Save the job's final facts, once the collectors are gone."""
         job, stopped = self.job, self.collectors.stopped.values()
         self.notices.settle(orderly=interruption is None)
         if not self.hurried():

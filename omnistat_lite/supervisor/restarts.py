@@ -58,7 +58,7 @@ class RestartPolicy:
         return [node for node, left in self._checks_left.items() if left <= 0]
 
     def lost(self, node: str, now: float) -> bool:
-        """Returns whether the node will get another."""
+        """Note that a node has lost its collector, and return whether it will get another."""
         self._checks_left.pop(node, None)
         self._suspended.discard(node)
         if now - self._ready_at.pop(node, now) >= HEALTHY_SECONDS:

@@ -47,7 +47,7 @@ class Session:
         self.line = line
 
     def ask(self, seconds: float, request: control.Request | None) -> Any:
-        """Without a request, only the answer is awaited. Raises SupervisorKilled if there can be none."""
+        """Send the request, if any, and await the answer. Raises SupervisorKilled if there can be none."""
         if request is not None:
             self.line.send(request)
         self.line.socket.settimeout(seconds)
@@ -146,7 +146,10 @@ def _meet_neighbours(key: list[str]) -> None:
 
 
 def _output() -> int | None:
-    """A pipe is not handed on, since its reader would wait for as long as the supervisor lives."""
+    """A copy of our standard error for the supervisor.
+
+    A pipe is not handed on, since its reader would wait for as long as the supervisor lives.
+    """
     with contextlib.suppress(OSError):
         return None if stat.S_ISFIFO(os.fstat(2).st_mode) else os.dup(2)
     return None
@@ -159,7 +162,7 @@ def _working_folder() -> str:
 
 
 def _lasting_path(file: str | None) -> str | None:
-    """None for a pipe, which can be read only once."""
+    """A file's real path, or None for a pipe, which can be read only once."""
     with contextlib.suppress(OSError):
         if file and within(2, lambda: os.path.isfile(os.path.expanduser(file))):
             return os.path.realpath(os.path.expanduser(file))
@@ -167,7 +170,7 @@ def _lasting_path(file: str | None) -> str | None:
 
 
 def _binary(settings: Settings) -> tuple[str | None, str]:
-    """VictoriaMetrics, or else why there is none. Only the command knows which folder is beside it."""
+    """The path of VictoriaMetrics, or why there is none. Only the command knows which folder is beside it."""
     try:
         binary = None if settings.external_victoria else find_binary(settings, os.environ)
     except OmnistatError as error:
@@ -190,7 +193,7 @@ def _start_supervisor(orders: control.Orders) -> None:
 
 
 def _sessions() -> Iterator[tuple[Session, Status]]:
-    """All are asked at once, so that those that are busy cost the time of one."""
+    # All are asked at once, so that those that are busy cost the time of one.
     sessions, deadline = list(map(Session, control.connect_all())), time.monotonic() + STATUS_SECONDS
     for session in sessions:
         session.line.send(control.AskStatus())
@@ -204,7 +207,7 @@ def _sessions() -> Iterator[tuple[Session, Status]]:
 def find_session(
     scheduler: Scheduler, data: str, job_id: str | None = None, under_run: bool = False
 ) -> tuple[Session, Status] | None:
-    """That job's, else the surrounding job's or the calling script's.
+    """The session of that job, or else of the surrounding job or the calling script.
 
     Of several, the one in `data`, and then the one that the nearest caller started last.
     """

@@ -30,7 +30,7 @@ class SharedRecording:
         return self._folder / quote(node, safe="")
 
     def join(self) -> None:
-        """Raises FileExistsError if this node has been here before."""
+        """Enter this node. Raises FileExistsError if this node has been here before."""
         self._folder.mkdir(exist_ok=True)
         self._order.touch()  # NFS would remember for a minute that it was missing
         self._mark.touch(exist_ok=False)
@@ -41,7 +41,7 @@ class SharedRecording:
         return 0
 
     def nodes_to_judge(self, nodes: list[str]) -> list[str]:
-        """Those that have not left, if this node is the first that is still monitored. Otherwise none."""
+        """The nodes that have not left, if this node is the first that is still monitored, and else none."""
         staying, passed = [], False
         for node in nodes:
             passed = passed or node == self._node
@@ -59,12 +59,12 @@ class SharedRecording:
         self._order.write_text(f"{stalled_seconds}\n")
 
     def stop_order(self) -> float | None:
-        """For how long the job had stalled, once it is to be ended."""
+        """The seconds for which the job had stalled, once it is to be ended."""
         text = self._order.read_text()
         return float(text) if text.endswith("\n") else None
 
     def claim(self, duty: str) -> bool:
-        """True for the first node that asks."""
+        """Whether this node is the first that asks for a duty."""
         try:
             (self._folder / f".{duty}").touch(exist_ok=False)
         except OSError:

@@ -27,7 +27,7 @@ def _refusal(cause: str, fix: str) -> StopRefused:
 
 
 def can_arm(settings: Settings) -> bool:
-    """For a command that was given --stop-on, before it starts anything."""
+    """Whether --stop-on can be armed, as a command asks before it starts anything."""
     if settings.warn_after_unreadable:
         warn("--stop-on is not armed, since warn_after could not be read. Mend it, or give --warn-after")
         return False
@@ -43,7 +43,7 @@ def can_arm(settings: Settings) -> bool:
 
 
 def check_joining(armed: bool, same_wait: bool) -> None:
-    """For a command that finds its job monitored already."""
+    """Refuse --stop-on where it does not fit the monitoring that a command joins."""
     if not armed:
         raise _refusal(
             "this command joins monitoring that was begun without it",
@@ -56,7 +56,10 @@ def check_joining(armed: bool, same_wait: bool) -> None:
 
 
 def check_recording(job: Job, shared: SharedRecording | None, marked: bool) -> None:
-    """`marked`: the recording finds the tasks that a launcher starts."""
+    """Refuse --stop-on where the recording cannot see the whole job.
+
+    It is `marked` if it finds the tasks that a launcher starts.
+    """
     if not marked:
         raise _refusal("'start --name' does not see the tasks of a launcher such as srun", "Use 'run --name'")
     if job.shared_by and (not shared or shared.count() < len(job.nodes)):
@@ -73,7 +76,7 @@ def check_recording(job: Job, shared: SharedRecording | None, marked: bool) -> N
 
 
 def _nodes_granted(job: Job) -> int:
-    """By the environment, which tells even where the scheduler's commands are missing."""
+    """The job's nodes by the environment, which tells even where the scheduler's commands are missing."""
     in_step = job.cgroup == "step"
     names = {"slurm": "SLURM_STEP_NUM_NODES" if in_step else "SLURM_JOB_NUM_NODES", "flux": "FLUX_JOB_NNODES"}
     count = os.environ.get(names.get(job.scheduler, ""), "")

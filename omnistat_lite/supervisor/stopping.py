@@ -59,7 +59,7 @@ class Stopping:
         return bool(others and others - {each.pid for each in descendants(self._askers & set(callers))})
 
     def doubt(self) -> None:
-        """Something has happened that no sample may show, so the wait for a stop begins anew."""
+        """Begin the wait for a stop anew, since something has happened that no sample may show."""
         self._doubted = True
 
     def tend_termination(self) -> float:
@@ -74,7 +74,10 @@ class Stopping:
         return seconds
 
     def tend(self, callers: list[int]) -> float:
-        """`callers` are the script that called `start`, and the `run` commands that are under way."""
+        """Have the job judged when that is due, and act on the verdict.
+
+        `callers` are the script that called `start`, and the `run` commands that are under way.
+        """
         if self._rounds.is_due():
             self._begin_round(callers)
         answer = self._rounds.take_answer()
@@ -108,7 +111,7 @@ class Stopping:
         self._rounds.start(folder, journals, nodes, callers[0], self._clock.now_ms(), armed)
 
     def _nodes_to_judge(self) -> list[str]:
-        """None where another node's supervisor is the judge."""
+        """The nodes that this supervisor judges, which are none where another node's is the judge."""
         if not (shared := self._writer.shared):
             return self._nodes if self._writer.closes_folder else []
         with contextlib.suppress(OSError):

@@ -49,7 +49,10 @@ class Termination:
 
 
 def descendants(roots: Collection[int], with_roots: bool = False) -> list[Stat]:
-    """Without any supervisor and what it has started, since a caller that adopts orphans has those too."""
+    """The processes beneath the roots, without any supervisor and what it has started.
+
+    A caller that adopts orphans has those too.
+    """
     children: dict[int, list[Stat]] = {}
     found = []
     for stat in filter(None, (read_stat(int(name)) for name in os.listdir("/proc") if name.isdigit())):
@@ -64,5 +67,5 @@ def descendants(roots: Collection[int], with_roots: bool = False) -> list[Stat]:
 
 
 def _is_ours(process: Stat) -> bool:
-    """`run`'s witness blocks TERM, and would take it for a signal to the whole job."""
+    # `run`'s witness blocks TERM, and would take it for a signal to the whole job.
     return process.name in _OURS or WITNESS_VARIABLE in read_environ(process.pid)

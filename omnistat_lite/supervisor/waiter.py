@@ -12,7 +12,10 @@ from omnistat_lite.supervisor.application import Application
 
 
 def wait(application: Application, control: int, closing: str, command: Sequence[str]) -> None:
-    """`control` is the line to the supervisor. `closing` is for `closing.close`. It never returns."""
+    """Run the command, close the job and exit.
+
+    `control` is the line to the supervisor, and `closing` is for `closing.close`.
+    """
 
     def send(request: str) -> None:
         with contextlib.suppress(OSError):  # the supervisor may have been killed

@@ -108,7 +108,7 @@ class WatchdogRounds:
             )
 
     def take_answer(self) -> Answer | None:
-        """That of a round that has just ended, unless it has gone stale."""
+        """The answer of a round that has just ended, unless it has gone stale."""
         if not self._round or not self._scratch:
             return None
         pid, status, usage = os.wait4(self._round.pid, os.WNOHANG)
@@ -139,7 +139,7 @@ class WatchdogRounds:
                 self._launch(self._orders._replace(hook_input=answer.hook_input))
 
     def tend_hook(self) -> float:
-        """After `announce`: the seconds after which to call it again, which are infinite once it is told."""
+        """The seconds after which to call this again, which are infinite once the stop has been announced."""
         if self._round and self._round.poll() is None:
             if time.monotonic() < self._began + _HOOK_SECONDS:
                 return 0.2

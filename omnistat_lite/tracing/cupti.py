@@ -31,13 +31,16 @@ _BUILD_SECONDS = 120
 
 
 def library_name() -> str:
-    """Each version of the sources, and each kind of processor, has a file of its own."""
+    """The name of the library's file.
+
+    Each version of the sources, and each kind of processor, has a file of its own.
+    """
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))))
     return f"libomnistat-cupti-{digest.hexdigest()[:8]}-{os.uname().machine}.so"
 
 
 def find_library(environ: Mapping[str, str]) -> Path | None:
-    """A site's installation comes first, and then the user's cache."""
+    """The built library, from a site's installation or else from the user's cache."""
     prefixes = [*(Path(folder).parent for folder in program_folders()), Path(sys.prefix)]
     folders, name = [*(prefix / "lib" for prefix in prefixes), cache_folder(environ)], library_name()
     return next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
@@ -64,7 +67,10 @@ def build_library(folder: Path, environ: Mapping[str, str], more_flags: Sequence
 
 
 def injection_variables(collector: str, command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """`collector` is how the address of this node's collector begins."""
+    """The variables that make CUDA load the library.
+
+    `collector` is how the address of this node's collector begins.
+    """
     other = environ.get(_INJECTION, "")
     if other and not os.path.basename(other).startswith("libomnistat-cupti-"):
         raise OmnistatError(f"{_INJECTION} already names another tool, {other}")

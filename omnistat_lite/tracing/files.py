@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
 
 def find_files(folder: Path) -> list[Path]:
-    """Kernel traces first."""
+    """The trace files beneath a folder, with the kernel traces first."""
     return [path for end in (KERNELS, COUNTERS) for path in sorted(folder.rglob(f"*{end}")) if path.is_file()]
 
 
@@ -56,7 +56,7 @@ class TraceFile:
         return self.path.with_name(self.path.name.removesuffix(COUNTERS).removesuffix(KERNELS) + end)
 
     def rows(self) -> Iterator[Row]:
-        """Only the whole ones."""
+        """The file's rows that are whole."""
         self.broken_rows = 0
         lines = _lines(self.path)
         header, whole = next(lines, ([], False))

@@ -158,7 +158,10 @@ class Importer:
         self._segments.append(segment)
 
     def send(self, settings: Settings) -> None:
-        """To an external server, if there is one. Collectors send it only their own blocks."""
+        """Send the import to an external server, if there is one.
+
+        Collectors send it only their own blocks.
+        """
         if not settings.external_victoria:
             return
         from omnistat_lite.store.external import ExternalClient
@@ -173,7 +176,7 @@ class Importer:
             self._note(f"the external server lacks this trace: {error}. To send it: {push}")
 
     def _what_it_adds(self, file: TraceFile, survey: _Survey) -> str | None:
-        """A process's dispatches count from one of its two files only."""
+        """What a file adds to the job. A process's dispatches count from one of its two files only."""
         counted = {each.holds for each in self._added if each.run == survey.run}
         if not file.has_counters:
             return None if "both" in counted else "kernels"
@@ -183,7 +186,7 @@ class Importer:
         return "both" if file.has_times and not has_trace else "counters"
 
     def _place(self, file: TraceFile, survey: _Survey) -> tuple[Node | None, float | None]:
-        """Its node and that node's boot time, as far as they can be told."""
+        """A file's node and that node's boot time, as far as they can be told."""
         # By default rocprofv3 writes into a folder that is named after the host.
         by_host = {name.split(".")[0]: name for name in self._names}
         hosts = (part.split(".")[0] for part in reversed(file.path.absolute().parts))
@@ -255,7 +258,7 @@ class Importer:
 
 
 def _noting_new_dispatches(file: TraceFile) -> Iterator[tuple[Row, bool]]:
-    """A dispatch has a row for each counter. That of its agent's first counter stands for it."""
+    # A dispatch has a row for each counter. That of its agent's first counter stands for it.
     first_counters: dict[str, str] = {}
     previous: dict[str, Sequence[object]] = {}
     for row in file.rows():

@@ -52,7 +52,10 @@ class Node:
 
 
 def surrounding_job() -> tuple[Plan, str]:
-    """With this node's name in it. The node's collector was started with both, in its environment."""
+    """The plan of the job around us, and this node's name in it.
+
+    The node's collector was started with both, in its environment.
+    """
     depths = {stat.pid: depth for depth, stat in enumerate(ancestors())}
     found = []
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):

@@ -18,7 +18,10 @@ _TRIAL_SECONDS = 30
 
 
 def find_profiler(rocm_path: str | None) -> str:
-    """That on the PATH comes first: it belongs to the ROCm that the application uses."""
+    """The path of rocprofv3.
+
+    That on the PATH comes first, since it belongs to the ROCm that the application uses.
+    """
     roots = (os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"), rocm_path, STANDARD_PARENT / "rocm")
     folders = [*os.get_exec_path(), *(f"{root}/bin" for root in roots if root)]
     if found := shutil.which("rocprofv3", path=os.pathsep.join(folders)):
@@ -27,7 +30,10 @@ def find_profiler(rocm_path: str | None) -> str:
 
 
 def profiled(profiler: str, counters: Sequence[str], output: Path, command: Sequence[str]) -> list[str]:
-    """It is tried on a command that does nothing, since the application can be started only once."""
+    """The command under the profiler.
+
+    It is tried on a command that does nothing, since the application can be started only once.
+    """
     # Some releases would otherwise spool their records into the application's working folder, despite -d.
     spool = os.environ.get("ROCPROF_TMPDIR") or output.parent
     words = ["/usr/bin/env", f"ROCPROF_TMPDIR={spool}", profiler]

@@ -14,7 +14,10 @@ from omnistat_lite.web.owner import owner_of
 
 
 def admit_only_owner(app: Flask, port: int, token: str | None = None, addresses: Sequence[str] = ()) -> None:
-    """`addresses` are all those that the server listens on, which makes the check cheap."""
+    """Admit only the holder of the token, and our own user over loopback.
+
+    `addresses` are all those that the server listens on, which makes the check cheap.
+    """
 
     @app.before_request
     def check() -> tuple[dict[str, str], int] | None:

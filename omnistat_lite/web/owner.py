@@ -26,7 +26,10 @@ class Owner(NamedTuple):
 
 
 def owner_of(address: str, port: int, server_port: int, server_addresses: Sequence[str] = ()) -> Owner:
-    """Given all the addresses that the server listens on, it takes microseconds, and else milliseconds."""
+    """The owner of a client's socket.
+
+    Given all the addresses that the server listens on, it takes microseconds, and else milliseconds.
+    """
     client = ipaddress.ip_address(address)
     if not client.is_loopback:
         return Owner()
@@ -44,7 +47,7 @@ def owner_of(address: str, port: int, server_port: int, server_addresses: Sequen
 
 
 def _asked(client: bytes, port: int, server: bytes, server_port: int) -> Owner | None:
-    """None if there is no such socket, or the kernel lacks the module that answers."""
+    """A socket's owner, or None if there is no such socket or the kernel lacks the module that answers."""
     question = struct.pack("=BB2xi", socket.AF_INET, socket.IPPROTO_TCP, -1)  # in any state
     question += struct.pack("!HH16s16s4xq", port, server_port, client, server, -1)  # with any cookie
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:

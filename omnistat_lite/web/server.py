@@ -29,13 +29,13 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def authority(listener: socket.socket) -> str:
-    """`host:port`, as a URL spells it."""
+    """The listener's `host:port`, as a URL spells it."""
     host, port = listener.getsockname()[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def serve_in_background(app: Flask, *listeners: socket.socket, threads: int = 2) -> Callable[[], None]:
-    """Returns what makes it refuse further connections and drop those that it has."""
+    """Serve the app, and return a function that refuses further connections and drops the open ones."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     channels: dict[int, Any] = {}
     server = create_server(

@@ -36,7 +36,10 @@ def how_allocated(vendor: str, context: Context) -> str:
 
 
 def allocated_gpus(vendor: str, candidates: Sequence[Candidate[T]], context: Context) -> list[Candidate[T]]:
-    """`candidates` come in the runtime's order. Those returned have their node-wide index as `card`."""
+    """The job's GPUs.
+
+    `candidates` come in the runtime's order. Those returned have their node-wide index as `card`.
+    """
     granted, lists = context.allocation.gpus, _lists(vendor, context)
     if not context.job or not candidates:
         return list(candidates)
@@ -90,7 +93,7 @@ def _granted(
 
 
 def _pick(candidates: Sequence[Candidate[T]], entries: list[str]) -> list[Candidate[T]]:
-    """As the runtimes read such a list: an entry that is wrong or repeated ends it."""
+    """The GPUs that a list names. As for the runtimes, an entry that is wrong or repeated ends the list."""
     gpus = list(dict.fromkeys(candidate.card.partition("/")[0] for candidate in candidates))
     picked: list[Candidate[T]] = []
     for entry in entries:

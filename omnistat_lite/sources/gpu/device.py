@@ -94,7 +94,7 @@ class Device(Protocol):
         """The other figures, asked for once a second at most."""
 
     def processes(self) -> list[GpuProcess]:
-        """Asked for once a second at most."""
+        """The processes that use the GPU, asked for once a second at most."""
 
     def identify(self) -> Identity:
-        """Called once, after the first sample that succeeds."""
+        """The GPU's identity, asked for once, after the first sample that succeeds."""

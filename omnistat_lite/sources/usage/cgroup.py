@@ -62,7 +62,7 @@ class CgroupUsage:
         return max(counted[0] - self._tree.our_memory_bytes(), 0) + more, counted[1]
 
     def disk_bytes(self) -> tuple[int, int] | None:
-        """Read and written."""
+        """The bytes that the job has read from disks, and those that it has written."""
         file, pattern = _V2_DISKS if self._disks and self._disks.is_v2 else _V1_DISKS
         if not self._disks or not self._disks.has(file):
             return None

@@ -43,7 +43,7 @@ class MemoryCount:
         self._huge_due_at = 0.0
 
     def beyond_resident(self, processes: list[Process]) -> tuple[int, int, int]:
-        """Their huge pages, what is swapped out, and their page tables."""
+        """The bytes of these processes' huge pages, of what is swapped out, and of their page tables."""
         huge = swapped = page_tables = most_shared = 0
         for process in processes:
             huge, swapped = huge + process.huge, swapped + process.swapped
@@ -123,14 +123,14 @@ class MemoryCount:
         self._budget -= time.monotonic() - now
 
     def _read_in_turn(self, sharers: list[Process], deadline: float) -> None:
-        """For those that are too large to be walked together. The last may overdraw the budget."""
+        """Read the processes that are too large to be walked together. The last may overdraw the budget."""
         for process in sorted(sharers, key=lambda each: self._sharing[each].walked_at):
             if time.monotonic() >= deadline:
                 break
             self._sharing[process] = self._read_sharing(process) or self._sharing[process]
 
     def _read_all(self, sharers: list[Process]) -> None:
-        """A page that others map or drop during a pass counts twice, so the lesser of two stands."""
+        # A page that others map or drop during a pass counts twice, so the lesser of two stands.
         passes = [[self._read_sharing(process) for process in sharers] for _ in range(2)]
         for process, *readings in zip(sharers, *passes):
             if found := [each for each in readings if each]:

@@ -42,7 +42,7 @@ class NewPids:
         return pids, True
 
     def _is_process(self, pid: int) -> bool:
-        """A thread has a folder too, which no listing shows."""
+        """Whether a pid is a process's. A thread has a folder too, which no listing shows."""
         try:
             return number_after(read_small(f"{self._proc}/{pid}/status"), b"Tgid:") == pid
         except OSError:

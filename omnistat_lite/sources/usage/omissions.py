@@ -19,7 +19,7 @@ class Omissions:
     """Looks for signs of memory and CPU time that the process tree cannot show."""
 
     def __init__(self, context: Context, tree: TreeUsage, counts_cpu: bool, counts_memory: bool) -> None:
-        """The last two say what the processes have to tell, for want of a cgroup."""
+        """`counts_cpu` and `counts_memory` say what the processes have to tell, for want of a cgroup."""
         self._context, self._tree = context, tree
         self._counts_cpu, self._counts_memory = counts_cpu, counts_memory
         self._shared_before, self._due_at = self._shared_bytes(), 0.0

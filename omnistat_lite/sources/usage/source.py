@@ -141,7 +141,7 @@ class JobUsage(Source):
         return None, None
 
     def _read_kills(self) -> int | None:
-        """Cgroup v1 has a file for every task, so it is read now and then, or as processes come and go."""
+        # Cgroup v1 has a file for every task, so it is read now and then, or as processes come and go.
         group, processes = self._limited, len(self.tree.table.processes)
         stale = processes != self._processes_then or uptime() - self._kills_read_at >= _KILLS_SECONDS
         if group and self._kills_before is not None and (group.is_v2 or stale):

@@ -38,8 +38,9 @@ class Steps:
     def update(
         self, running: Iterable[Process], cpu_seconds: dict[str, float], on_exit: bool, blind_seconds: float
     ) -> None:
-        """`on_exit` says that a task's end set off this scan, which then gives the time of that end.
+        """Note which steps run.
 
+        `on_exit` says that a task's end set off this scan, which then gives the time of that end.
         `blind_seconds` have passed since new processes were last looked for.
         """
         now = uptime()

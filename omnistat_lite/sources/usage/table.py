@@ -79,7 +79,7 @@ class Process:
 
 
 def _our_role(arguments: list[bytes]) -> Role | None:
-    """For a command of this very installation that the job has called. Its name proves nothing."""
+    """The role of a command of this very installation that the job has called. Its name proves nothing."""
     if arguments[:2] != [os.fsencode(sys.executable), b"-I"]:
         return None
     file, word, *_ = *(each for each in arguments[2:5] if each != b"-S"), b"", b""
@@ -114,7 +114,7 @@ class ProcessTable:
         self._turn = 0
 
     def read_known(self, most: int | None, ours_too: bool) -> tuple[list[Process], list[Process]]:
-        """Those whose figures changed, and those that have ended.
+        """Read the known processes, and return those whose figures changed and those that have ended.
 
         Each is asked for its I/O, which also shows that it lives. In turn, `most` are read whole.
         """
@@ -246,7 +246,7 @@ class ProcessTable:
             self._read_io(process, files)
 
     def _identify(self, process: Process) -> None:
-        """By its arguments and environment, which each exec replaces."""
+        """Tell whose a process is by its arguments and environment, which each exec replaces."""
         if process.ours_by_descent:
             return
         arguments = read_strings(process.stat.pid, "cmdline", self._proc)

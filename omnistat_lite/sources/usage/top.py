@@ -45,7 +45,10 @@ class TopProcesses:
         self.update(running_before, {})
 
     def update(self, changed: list[Process], ended: dict[Process, float]) -> None:
-        """`ended` gives the CPU time that each used after it was last seen."""
+        """Take the processes' new figures.
+
+        `ended` gives the CPU time that each used after it was last seen.
+        """
         for process in changed:
             if process.stat.state == "Z" and not process.stat.cpu_seconds and process not in self._entries:
                 continue  # it was never seen alive, and did nothing

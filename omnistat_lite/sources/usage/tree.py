@@ -57,7 +57,7 @@ class TreeUsage:
         return self._job
 
     def step_processes(self, since: float) -> list[Process]:
-        """Those that the scheduler's daemons have started since then, and their descendants."""
+        """The processes that the scheduler's daemons have started since then, and their descendants."""
         with self.lock:
             self.scan()
             found: dict[int, Process] = {}
@@ -72,7 +72,7 @@ class TreeUsage:
         return [each for each in self.table.processes.values() if each.role in (Role.TOOL, Role.RUN)]
 
     def our_memory_bytes(self) -> int:
-        """A fork of ours shares nearly all its pages with its parent."""
+        """The memory of our own processes. A fork of ours shares nearly all its pages with its parent."""
         ours = {each.stat.pid: each for each in self.our_processes()}
         return sum(
             each.anonymous for each in ours.values() if not (each.stat.forked and each.stat.parent in ours)
@@ -86,7 +86,7 @@ class TreeUsage:
         return self.memory.count(self._job) + sum(self.memory.beyond_resident(self._job)), None
 
     def scan(self, ours_too: bool = True, on_exit: bool = False, found: list[Process] | None = None) -> None:
-        """`found` are new processes that the table has already admitted."""
+        """Read the job's processes. `found` are new processes that the table has already admitted."""
         with self.lock:
             began = time.thread_time()
             changed, ended = self.table.read_known(None if on_exit else self.most, ours_too)
@@ -134,7 +134,10 @@ class TreeUsage:
         return min(pause, _LONGEST_PAUSE) if process.at_work or process.stat.state == "R" else _LONGEST_PAUSE
 
     def _regroup(self) -> None:
-        """A task's totals pass to its step's daemon, which ends soon after. So wake when a task ends."""
+        """Sort the processes by their role, and arrange to wake when a task ends.
+
+        A task's totals pass to its step's daemon, which ends soon after.
+        """
         processes = self.table.processes.values()
         self._job = [each for each in processes if each.role is Role.JOB]
         daemons = {each.stat.pid for each in processes if each.role is Role.DAEMON}

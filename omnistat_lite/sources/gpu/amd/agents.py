@@ -37,7 +37,7 @@ class Agents:
         self._senders: deque[Path] = deque(maxlen=_MOST_GPUS)  # looked at first: each post has a new socket
 
     def cards_of(self, socket_inode: int) -> dict[int, str]:
-        """By index, for the process that has this socket. What cannot be told is left out."""
+        """The cards by their index in the process that has this socket. What cannot be told is left out."""
         if not self._nodes:  # the indices are the node's, unless the job's GPUs may have been numbered anew
             granted = self._context.allocation.gpus or []
             from_zero = set(granted) == set(map(str, range(len(granted))))

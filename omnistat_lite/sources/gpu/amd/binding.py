@@ -41,7 +41,10 @@ class Binding(NamedTuple):
         return str(self.raw.amdsmi_status_t__enumvalues.get(status, f"status {status}"))
 
     def unloadable(self, error: Exception) -> Unavailable:
-        """From ROCm 7.14 on, a binding is imported whatever became of its library, and fails when called."""
+        """The error for a binding whose library did not load.
+
+        From ROCm 7.14 on, a binding is imported whatever became of its library, and fails when called.
+        """
         return Unavailable(
             f"{self.names} cannot be loaded together ({' '.join(str(error).split())[:120]}); {_FIX}"
         )
@@ -51,7 +54,10 @@ class Binding(NamedTuple):
 
 
 def load(library: Path | None) -> Binding:
-    """Changes `os.environ` and `sys.path`. With no `library`, the dynamic linker has to find one."""
+    """Load amdsmi, which changes `os.environ` and `sys.path`.
+
+    With no `library`, the dynamic linker has to find one.
+    """
     # By default the library shares a lock with other programs, any of which could stall our reads.
     os.environ.setdefault("RSMI_MUTEX_THREAD_ONLY", "1")
     if library:

@@ -116,7 +116,7 @@ class AmdDevice:
         return processes
 
     def _fetch_table(self) -> bool:
-        """The documented call converts the whole table in Python, at a hundred times the cost."""
+        # The documented call converts the whole table in Python, at a hundred times the cost.
         raw = self._binding.raw
         if self._table_status == raw.AMDSMI_STATUS_NOT_SUPPORTED and not self._table_fits:
             return False

@@ -84,7 +84,7 @@ def _sources(chips: list[Chip], open_device: Callable[[Chip, str], Device], cont
 
 
 def _candidates(chips: Sequence[Chip]) -> list[Candidate[Chip]]:
-    """Those that HIP's order cannot place take the free numbers."""
+    """The chips that the job may hold. Those that HIP's order cannot place take the free numbers."""
     visible = [chip for chip in chips if not chip.hidden]
     placed = {chip.index: chip for chip in reversed(visible) if chip.index is not None}
     free = (index for index in itertools.count() if index not in placed)

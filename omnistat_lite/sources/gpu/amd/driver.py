@@ -44,7 +44,10 @@ def topology(sys: Path) -> Topology:
 
 
 def render_node_hidden(dev: Path, minor: object) -> bool:
-    """EPERM is a device cgroup's answer. A file's mode gives EACCES, which says nothing of who holds it."""
+    """Whether a cgroup hides a GPU.
+
+    EPERM is a device cgroup's answer. A file's mode gives EACCES, which says nothing of who holds it.
+    """
     try:
         os.close(os.open(dev / f"dri/renderD{minor}", os.O_RDONLY))
     except OSError as error:

@@ -10,7 +10,7 @@ from omnistat_lite.sources.gpu.amd.values import text
 
 
 def list_chips(binding: Binding, context: Context) -> dict[Chip, object]:
-    """With each one's handle, in the order of their PCI addresses."""
+    """The chips and their handles, in the order of their PCI addresses."""
     topology = driver.topology(context.sys)
     chips: dict[Chip, object] = {}
     for handle in _handles(binding):

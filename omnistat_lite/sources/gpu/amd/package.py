@@ -41,7 +41,10 @@ def is_partitioned(mode: str | None) -> bool:
 def holds_package(
     chip: Chip, allocated: Sequence[Chip], listed: Sequence[Chip], device_ids: Mapping[str, int | None]
 ) -> bool:
-    """`device_ids` are by PCI address, and include those of GPUs that are not `listed`."""
+    """Whether the job holds the whole of a chip's package.
+
+    `device_ids` are by PCI address, and include those of GPUs that are not `listed`.
+    """
     if chip.partition is not None:
         siblings = [each for each in listed if each.slot == chip.slot]
         return sum(each in allocated for each in siblings) >= max(

@@ -40,7 +40,7 @@ def named_library(context: Context) -> Path | None:
 
 
 def standard_library() -> Path | None:
-    """That of /opt/rocm, else of the newest /opt/rocm-VERSION."""
+    """The library of /opt/rocm, or else of the newest /opt/rocm-VERSION."""
     releases = sorted(STANDARD_PARENT.glob("rocm-*"), key=_release_number, reverse=True)
     return _first_library([root / "lib" for root in (STANDARD_PARENT / "rocm", *releases)])
 
@@ -50,7 +50,7 @@ def _release_number(root: Path) -> list[int]:
 
 
 def _first_library(folders: list[Path]) -> Path | None:
-    """Some installations have only the name with a version."""
+    """The first library in these folders. Some installations have only the name with a version."""
     # Unlike pathlib, these do not raise at a folder that we may not enter.
     patterns = (os.path.join(glob.escape(str(folder.absolute())), f"{LIBRARY}*") for folder in folders)
     return next((Path(each) for p in patterns for each in sorted(glob.glob(p)) if os.path.isfile(each)), None)

@@ -16,7 +16,7 @@ _ERROR_KINDS = {"ce": "corrected", "ue": "uncorrected"}
 
 
 def list_chips(context: Context) -> dict[Chip, Path]:
-    """With each one's device folder, which the partitions of a package share."""
+    """The chips and their device folders, which the partitions of a package share."""
     topology = driver.topology(context.sys)
     chips = {}
     for pci, folder in driver.cards(context.sys).items():

@@ -31,7 +31,7 @@ class Throttle:
         return {**shares, "any": max(shares.values())} if shares else {}
 
     def _from_counters(self, table: Any) -> dict[str, float]:
-        """MI300 counts the firmware's cycles, and those of them in which each limit was in force."""
+        # MI300 counts the firmware's cycles, and those of them in which each limit was in force.
         clock = "accumulation_counter"
         found = {name: below(TOO_HIGH_A_COUNT, getattr(table, name, None)) for name in (clock, *_RESIDENCIES)}
         before, self._counts = self._counts, {name: n for name, n in found.items() if n is not None}
@@ -47,7 +47,7 @@ class Throttle:
 
 
 def _from_status(table: Any) -> dict[str, float]:
-    """Other GPUs tell only what is in force at this moment."""
+    """The limits that are in force at this moment, which is all that GPUs other than MI300 tell."""
     if below(TOO_HIGH_A_COUNT, status := table.indep_throttle_status) is None:
         return {}
     if table.temperature_hotspot < _COOL_CELSIUS:

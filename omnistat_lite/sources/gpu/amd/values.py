@@ -36,7 +36,10 @@ def mean_percent(engines: Iterable[object]) -> float | None:
 
 
 def best(*fields: object) -> float | None:
-    """Each generation fills one of several fields, and leaves a marker or 0 in the others."""
+    """The field that has a value.
+
+    Each generation fills one of several fields, and leaves a marker or 0 in the others.
+    """
     found = None
     for field in fields:
         if isinstance(field, int) and 0 <= field < NO_VALUE_16:

@@ -39,7 +39,7 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def ask(function: str, *arguments: object) -> Any:
-    """As `call`, but None where there is no answer."""
+    """The answer of `call`, or None where there is none."""
     try:
         return call(function, *arguments)
     except (pynvml.NVMLError, UnicodeDecodeError):
@@ -47,7 +47,7 @@ def ask(function: str, *arguments: object) -> Any:
 
 
 def memory(handle: object) -> Any:
-    """The older form counts the driver's reserve as used. Raises `NVMLError`."""
+    """The GPU's memory figures. The older form counts the driver's reserve as used. Raises `NVMLError`."""
     try:
         return call("MemoryInfo", handle, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError as error:
@@ -57,7 +57,7 @@ def memory(handle: object) -> Any:
 
 
 def fields(handle: object, *wanted: int | tuple[int, int]) -> list[object]:
-    """Each is a field's id, or an id and a scope."""
+    """The values of these fields, each given by its id, or by an id and a scope."""
     answers = ask("FieldValues", handle, wanted)
     if answers is None:
         return [None] * len(wanted)

@@ -168,7 +168,7 @@ class NvidiaDevice:
         return reading
 
     def pcie(self) -> GpuReading:
-        """Only where GPM does not give it. The driver watches each direction for 20 ms."""
+        """PCIe's rates, where GPM does not give them. The driver watches each direction for 20 ms."""
         gpu = self._unit.gpu
         if not gpu or not self._unit.answers_for_the_gpu or self._gpm.gives_pcie:
             return GpuReading()

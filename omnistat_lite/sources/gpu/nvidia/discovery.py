@@ -85,14 +85,14 @@ def _device(candidate: Candidate[Unit], chosen: list[Candidate[Unit]], context: 
 
 
 def _fill_their_gpu(slices: list[Unit]) -> bool:
-    """A cgroup or container hides other jobs' slices, so holding all that can be seen proves nothing."""
+    # A cgroup or container hides other jobs' slices, so holding all that can be seen proves nothing.
     sizes = [getattr(ask("Attributes", each.slice), "computeInstanceSliceCount", 0) for each in slices]
     # Two slices of three sevenths take all the memory, which leaves no room for another.
     return sizes == [3, 3] or sum(sizes) == ask("MaxMigDeviceCount", slices[0].gpu)
 
 
 def _order_is_in_doubt(candidates: list[Candidate[Unit]], context: Context) -> bool:
-    """NVML counts by PCI address, while CUDA puts the fastest GPU first unless told otherwise."""
+    # NVML counts by PCI address, while CUDA puts the fastest GPU first unless told otherwise.
     return (
         how_allocated("nvidia", context) == "environment"
         and context.environ["CUDA_VISIBLE_DEVICES"][:1].isdigit()

@@ -51,7 +51,7 @@ class Gpm:
         return {name: means[name] for name in _NAMES if percent(means.get(name)) is not None}, pcie
 
     def _has_own_counters(self, mig_slice: object) -> bool:
-        """GPM counts for a GPU instance, which may be split further, and among jobs."""
+        # GPM counts for a GPU instance, which may be split further, and among jobs.
         sizes = ask("Attributes", mig_slice) if mig_slice else None
         if sizes and sizes.computeInstanceSliceCount < sizes.gpuInstanceSliceCount:
             self._note("hardware counters are left out for a MIG slice that is only part of its GPU instance")
@@ -60,7 +60,7 @@ class Gpm:
 
 
 def _is_supported(gpu: object) -> bool:
-    """A GPU that does not answer at all is reported by its main source."""
+    """Whether the GPU has GPM. A GPU that does not answer at all is reported by its main source."""
     try:
         return bool(pynvml.nvmlGpmQueryDeviceSupport(gpu).isSupportedDevice)
     except pynvml.NVMLError:

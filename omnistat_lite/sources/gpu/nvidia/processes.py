@@ -71,7 +71,7 @@ class Processes:
         return use
 
     def _add_records(self, handle: object, found: dict[int, GpuProcess]) -> None:
-        """The driver keeps thousands of records, most of them from earlier jobs."""
+        # The driver keeps thousands of records, most of them from earlier jobs.
         pids = ask("AccountingPids", handle)
         if pids is None:
             return
