@@ -109,9 +109,14 @@ def _described(letter: str, summary: Summary) -> str:
     return f"{letter}: {', '.join(filter(None, facts))}."
 
 
-def compared(*summaries: Summary) -> list[Section]:
+def lettered(summaries: Sequence[Summary]) -> dict[str, Summary]:
+    """The runs by the letters that stand for them in tables and plots: A to Z, then AA."""
     letters = ("".join(each) for length in count(1) for each in product(ascii_uppercase, repeat=length))
-    runs = dict(zip(letters, summaries))
+    return dict(zip(letters, summaries))
+
+
+def compared(*summaries: Summary) -> list[Section]:
+    runs = lettered(summaries)
     phases = {letter: {each.name: each for each in run.phase_totals()} for letter, run in runs.items()}
     merits = {letter: {each.name: each for each in run.figures_of_merit} for letter, run in runs.items()}
     return [

@@ -9,14 +9,15 @@ from fpdf import FPDF, FontFace, XPos, YPos
 from fpdf.enums import WrapMode
 
 from omnistat_lite.analysis.finding import Finding
+from omnistat_lite.report import fonts, style
 from omnistat_lite.report.content import MARKS, Content
-from omnistat_lite.report.drawing import fonts, style
-from omnistat_lite.report.drawing.chart import Chart
-from omnistat_lite.report.drawing.sheet import HEIGHT, LEFT, RIGHT, WIDTH, Sheet
-from omnistat_lite.report.drawing.style import ACCENT, ALERT, INK, MUTED, RULE, WASH, Type
+from omnistat_lite.report.fonts import Type
+from omnistat_lite.report.style import ACCENT, ALERT, INK, MUTED, RULE, WASH
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.tiles import Tile
 
+WIDTH, HEIGHT = 595.0, 842.0  # A4, in points
+LEFT, RIGHT = 40.0, WIDTH - 40
 ROOM = RIGHT - LEFT
 ENDLESS = 14_000.0  # points: about the longest page that PDF allows
 HEADING, BODY, STRONG = Type(10.5, ACCENT, bold=True), Type(8), Type(8, bold=True)
@@ -25,11 +26,10 @@ _ROW, _BAR = 12.0, 3.5
 
 
 class Document(FPDF):
-    """A report's pages. `sheets` has the plots of each page that has any, by the page's index."""
+    """A report's pages."""
 
     def __init__(self, content: Content, height: float = HEIGHT) -> None:
         super().__init__(unit="pt", format=(WIDTH, height))
-        self.sheets: dict[int, Sheet] = {}
         self._content = content
         self._fallbacks: list[str] = []
         self.add_font("text", "", fonts.own_file(bold=False))
@@ -78,20 +78,19 @@ class Document(FPDF):
         for section in content.sections:
             self._section(section)
 
-    def add_plots(self, rows: Sequence[Sequence[Chart]], left_out: str = "") -> None:
-        if not rows and not left_out:
-            return
-        self._heading("Over time", 36 + (rows[0][0].height if rows else 0))
+    def leave_room_for_plots(self, heights: Sequence[float], left_out: str) -> list[tuple[int, float]]:
+        """Returns where each row of plots goes, as a page's index and the distance from its top."""
+        if not heights and not left_out:
+            return []
+        self._heading("Over time", 48 + (heights[0] if heights else 0))
         guide = "Time runs from the job's start. Shading spans the lowest to the highest sample. "
-        self._paragraph(guide + left_out if rows else left_out, SMALL)
-        self.ln(6)
-        for row in rows:
-            self._keep_together((height := max(chart.height for chart in row)) - 12)
-            if self.page - 1 not in self.sheets:
-                self.sheets[self.page - 1] = Sheet()
-            for chart in row:
-                chart.draw(self.sheets[self.page - 1], self.y)
+        self._paragraph(guide + left_out if heights else left_out, SMALL)
+        places = []
+        for height in heights:
+            self._keep_together(height)
+            places.append((self.page - 1, self.y))
             self.y += height
+        return places
 
     def _use(self, type_: Type, text: str) -> str:
         """Sets the type, and returns the text as it can be drawn."""

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 
 import pypdfium2
-from matplotlib.backends.backend_pdf import PdfPages
 
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.report.content import Content, compose
-from omnistat_lite.report.document import ENDLESS, Document
-from omnistat_lite.report.drawing.chart import chart_rows
-from omnistat_lite.report.drawing.output import Progress
-from omnistat_lite.report.drawing.sheet import DPI
-from omnistat_lite.report.drawing.style import own_settings
+from omnistat_lite.report.document import ENDLESS, LEFT, ROOM, Document
 from omnistat_lite.report.files import replacing
+from omnistat_lite.report.pictures import DPI, Row, as_pdf, chart_rows, row_height
 from omnistat_lite.report.plots import telling_plots
+
+Progress = Callable[[int, int], None]  # done so far, and of how many
 
 
 def write_pdf(summary: Summary, timeline: Timeline, path: Path, progress: Progress | None = None) -> None:
@@ -27,24 +26,27 @@ def write_pdf(summary: Summary, timeline: Timeline, path: Path, progress: Progre
 def write_document(
     content: Content, timeline: Timeline, left_out: str, path: Path, progress: Progress | None
 ) -> None:
-    """PDFium lays each page of plots over the page that has left room for them."""
-    advance, drawn = progress or (lambda done, total: None), io.BytesIO()
-    with own_settings():
-        document = Document(content)
-        document.add_summary()
-        document.add_plots(chart_rows(timeline), left_out)
-        pages, steps = pypdfium2.PdfDocument(bytes(document.output())), len(document.sheets) + 1
-        advance(1, steps)
-        if document.sheets:
-            with PdfPages(drawn) as plots:
-                for done, sheet in enumerate(document.sheets.values(), 2):
-                    plots.savefig(sheet.figure, dpi=DPI, transparent=True)
-                    advance(done, steps)
-            overlays = pypdfium2.PdfDocument(drawn.getvalue())
-            for place, index in enumerate(document.sheets):
-                page = pages[index]
-                page.insert_obj(overlays.page_as_xobject(place, pages).as_pageobject())
-                page.gen_content()
+    """Writes the pages with room left for the plots, over which PDFium lays a figure for each page."""
+    advance = progress or (lambda done, total: None)
+    document, rows = Document(content), chart_rows(timeline, ROOM)
+    document.add_summary()
+    places = document.leave_room_for_plots(list(map(row_height, rows)), left_out)
+    by_page: dict[int, list[Row]] = {}
+    tops: dict[int, float] = {}
+    for row, (index, top) in zip(rows, places):
+        by_page.setdefault(index, []).append(row)
+        tops.setdefault(index, top)
+    pages, steps = pypdfium2.PdfDocument(bytes(document.output())), len(by_page) + 1
+    advance(1, steps)
+    if by_page:
+        drawn = as_pdf(timeline, by_page.values(), ROOM, lambda done: advance(done + 1, steps))
+        figures = pypdfium2.PdfDocument(drawn)
+        for number, (index, top) in enumerate(tops.items()):
+            page, figure = pages[index], figures.page_as_xobject(number, pages).as_pageobject()
+            bottom = page.get_height() - top - figures[number].get_height()
+            figure.transform(pypdfium2.PdfMatrix().translate(LEFT, bottom))
+            page.insert_obj(figure)
+            page.gen_content()
     with replacing(path) as file:
         pages.save(whole := io.BytesIO())
         file.write(whole.getvalue())

@@ -8,8 +8,7 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.report.content import compose
-from omnistat_lite.report.drawing.output import Progress
-from omnistat_lite.report.pdf import write_summary_picture
+from omnistat_lite.report.pdf import Progress, write_summary_picture
 from omnistat_lite.report.pictures import write_picture
 from omnistat_lite.report.plots import with_peaks_explained
 

@@ -5,22 +5,29 @@ import io
 import os
 import subprocess
 import sys
+from itertools import combinations
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image, ImageColor
 from pypdf import PdfReader
 from support.summaries import frame, made_up_summary, made_up_timeline
 from support.tool import CHECKOUT
 
+from omnistat_lite.analysis.overlay import overlay
 from omnistat_lite.analysis.summary import GpuUsage, Missing, NodeUsage, Totals
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import OmnistatError, UsageError
+from omnistat_lite.report.comparison_pdf import write_comparison_pdf
+from omnistat_lite.report.content import Content
 from omnistat_lite.report.fonts import Type
-from omnistat_lite.report.pdf import write_pdf
+from omnistat_lite.report.pdf import write_document, write_pdf
 from omnistat_lite.report.png import write_pngs
 from omnistat_lite.report.query_plot import to_timeline, write_plot
 from omnistat_lite.report.query_result import print_csv, print_table, series_of
@@ -329,7 +336,59 @@ def test_a_query_plot_refuses_what_it_cannot_draw(tmp_path):
         write_plot(matrix(0, []), "up", tmp_path / "a.png")
 
 
+@pytest.fixture
+def saved(monkeypatch):
+    """The words of each figure that is saved, with the figure's box and the box of each."""
+    figures, save = [], Figure.savefig
+
+    def noting(figure, *arguments, **options):
+        save(figure, *arguments, **options)
+        FigureCanvasAgg(figure).draw()
+        texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+        figures.append((figure.bbox, [(t.get_text().strip(), t.get_window_extent()) for t in texts]))
+
+    monkeypatch.setattr(Figure, "savefig", noting)
+    return figures
+
+
+@pytest.mark.parametrize(("runs", "nodes"), [(1, 1), (1, 8), (1, 300), (5, 1), (12, 1)])
+def test_no_label_is_clipped_or_covers_another(tmp_path, saved, runs, nodes):
+    summary = made_up_summary(nodes, 0, seconds=6300)
+    summary.nodes[0].node = AWKWARD
+    timeline = made_up_timeline(summary, 20)
+    timeline.panels = timeline.panels[:2]
+    timeline.panels[0].title, timeline.panels[1].remark = (
+        AWKWARD,
+        "its peak of 1 GiB came between two samples",
+    )
+    if runs > 1:
+        timeline = overlay({f"job {run}": timeline for run in range(runs)})
+    timeline.phases = [(0, 4000, "train"), *((300 * i, 300 * i + 50, f"_step $x_{i}$") for i in range(12))]
+    write_document(Content("Job", ""), timeline, "", tmp_path / "r.pdf", None)
+    words = {words for _, labels in saved for words, _ in labels}
+    assert {"train", "_step $x_0$", "and 4 more"} <= words
+    assert runs == 1 or {"job 0", f"job {runs - 1}"} <= words
+    for edge, labels in saved:
+        assert [words for words, box in labels if not all(edge.contains(*c) for c in box.corners())] == []
+        assert [(a, b) for (a, one), (b, other) in combinations(labels, 2) if one.overlaps(other)] == []
+
+
 def test_a_plot_draws_other_scripts_with_a_font_that_has_them(tmp_path, caplog):
     write_plot(matrix(1, [0, 1]), "作业 $x$", tmp_path / "a.pdf")  # a missing letter would warn
     assert "作业 $x$" in subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("module", ["pdf", "query_plot", "html.page"])
+def test_a_backend_that_is_not_installed_stops_no_report(module):
+    script = f"import os, omnistat_lite.report.{module}; print(os.environ['MPLBACKEND'])"
+    env = {**os.environ, "MPLBACKEND": "absent"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "absent\n"
+
+
+def test_a_comparison_plots_every_run(tmp_path, saved):
+    runs = [made_up_summary(1, 0, seconds) for seconds in (600, 300, 200)]
+    timelines = [Timeline(run.job.seconds, made_up_timeline(run, 20).panels[:1]) for run in runs]
+    write_comparison_pdf(runs, timelines, tmp_path / "r.pdf")
+    [(_, labels)] = saved
+    assert [words.partition(":")[0] for words, _ in labels if ": job" in words] == ["A", "B", "C"]

@@ -13,8 +13,8 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import printable
+from omnistat_lite.report import style
 from omnistat_lite.report.content import MARKS, compose
-from omnistat_lite.report.drawing import style
 from omnistat_lite.report.files import replacing
 from omnistat_lite.report.html.flame import flame_boxes
 from omnistat_lite.report.html.packing import EXACT, Detail, pack_within, squeeze
