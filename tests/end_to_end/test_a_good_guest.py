@@ -128,6 +128,6 @@ def test_stacks_are_sampled_again_after_a_term_that_the_whole_job_survived(tool)
     run = tool.popen("run", "--no-report", "python3", "app.py")
     run.stdout.readline()
     os.kill(tool.pid_of("omnistat-node"), signal.SIGTERM)
-    wait_for(lambda: "late (app.py" in tool("export", "--stacks", status=None).stdout, "later stacks", 120, 5)
+    wait_for(lambda: ";late (" in tool("export", "--stacks", status=None).stdout, "later stacks", 120, 5)
     (tool.folder / "over").touch()
     assert run.wait(60) == 0
