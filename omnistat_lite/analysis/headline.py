@@ -14,6 +14,7 @@ from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.analysis.title import title_of
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import Quantity
+from omnistat_lite.job.ending import ending_of
 from omnistat_lite.job.folder import Recording, replacing
 
 FORMAT = 1
@@ -90,6 +91,8 @@ def load_headline(recordings: Sequence[Recording]) -> Figures | None:
     """Return the saved figures, if they are whole and sum up just these recordings as they are now."""
     record = _read(recordings[-1])
     with contextlib.suppress(OSError, KeyError):
+        if not any(journal_files(each) for each in recordings):  # nothing is left to make it anew from
+            record = {**asdict(Figures("unknown", ending=ending_of(recordings[-1].job))), **record}
         saved = {each.name: record[each.name] for each in fields(Figures)}
         sound = all(_fits(saved[each.name], str(each.type)) for each in fields(Figures))
         if sound and record["covers"] == _covered(recordings):

@@ -38,9 +38,7 @@ def test_the_index_and_the_journal_each_hold_the_whole_job(tool, folder, lost):
 
 def test_every_kernels_totals_and_the_headline_open(tool, folder):
     assert "gemm,3,3000000" in tool("export", "--kernels").stdout
-    (listed,) = json.loads(tool("jobs", "--json").stdout)["jobs"]
-    assert listed["gpu_utilization_percent"] == pytest.approx(50, abs=0.5)
-    # That release's headline lacks later figures, so it has been made anew, and now does on its own.
     shutil.rmtree(folder / "journal")
     (folder / "victoria.tar").unlink()
-    assert json.loads(tool("jobs", "--json").stdout)["jobs"] == [listed]
+    (listed,) = json.loads(tool("jobs", "--json").stdout)["jobs"]
+    assert listed["gpu_utilization_percent"] == pytest.approx(50, abs=0.5)
