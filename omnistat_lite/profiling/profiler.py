@@ -93,7 +93,7 @@ class Profiler:
             self._resting_from = time.thread_time()
             self._stopping.wait(max(at - uptime(), 0))
             if (pause := next(tasks[place], None)) is not None:
-                heapq.heappush(due, (uptime() + pause * (not self._stopping.is_set()), place))
+                heapq.heappush(due, (uptime() + (0 if self._stopping.is_set() else pause), place))
 
     @property
     def _eager(self) -> bool:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from omnistat_lite.errors import OmnistatError, describe
-from omnistat_lite.job.ending import save_notice
 from omnistat_lite.job.facts import Job, Step
 from omnistat_lite.job.tasks import Tasks
 from omnistat_lite.process import Stat, ancestors, read_strings, short_hostname
@@ -108,11 +107,6 @@ class Scheduler:
         if job.deadline_ms and time_ms >= job.deadline_ms - _EARLY_MS:
             return "time-limit"
         return "cancelled" if script_ran else "unknown"
-
-    def save_ending(self, path: Path, job: Job, number: int | None, time_ms: int, script_ran: bool) -> None:
-        """Save the signal, and then its meaning, since asking for that takes time that there may not be."""
-        save_notice(path, number, time_ms, None)
-        save_notice(path, number, time_ms, self.ending(job, time_ms, script_ran))
 
     def node_environ(self) -> dict[str, str]:
         """A collector's environment, with the choice of GPUs that the job's processes here get."""
