@@ -22,7 +22,7 @@ _Hole = tuple[int, int, int, str]  # start, end, samples missing, the reason if 
 
 
 def _silences(times: Array, start_ms: int, end_ms: int, interval: int) -> list[_Hole]:
-    """Omnistat waits an interval after each sample, so it keeps to no ticks."""
+    """The holes in Omnistat's samples. It waits an interval after each, so it keeps to no ticks."""
     pace = max(float(np.median(np.diff(times))) if len(times) > 1 else 0, interval, 1)
     edges = np.unique(np.concatenate([[start_ms], times, [end_ms]]).astype(np.int64))
     silent = np.flatnonzero(np.diff(edges) > max(2.5 * pace, _SAME_GAP_MS))
@@ -34,7 +34,10 @@ def _silences(times: Array, start_ms: int, end_ms: int, interval: int) -> list[_
 
 
 def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part: bool) -> Coverage:
-    """`bounds` parts this attempt's samples from its neighbours'. `part`: the job's times are a step's."""
+    """How many of a node's samples were due and came, and the gaps among them.
+
+    `bounds` parts this attempt's samples from its neighbours'. With `part`, the job's times are a step's.
+    """
     assert job.end_ms is not None
     interval = round(job.interval_seconds * 1000)
 
@@ -98,7 +101,8 @@ def node_coverage(samples: NodeSamples, job: Job, bounds: tuple[int, int], part:
             gaps.append(Gap(samples.node, as_time(start), as_time(end), reason))
     expected, whole = len(times) + sum(hole[2] for hole in holes), np.ones(len(times), dtype=bool)
     # A GPU's last batch may be on its way, or have been when all was killed.
-    settled = times <= (times.max(initial=0) - _GPU_BATCH_MS * (not len(times) or times[-1] not in stops))
+    stopped_in_order = len(times) > 0 and times[-1] in stops
+    settled = times <= times.max(initial=0) - (0 if stopped_in_order else _GPU_BATCH_MS)
     at_edge = among(times, sorted(starts + stops))
     for vendor, names in () if job.whole_nodes_only else metrics.GPU.items():
         period = max(interval, round(1000 * metrics.GPU_PERIODS[vendor].sample))

@@ -33,20 +33,20 @@ class Curve:
 
     @classmethod
     def of_gauge(cls, series: Series, window: Window) -> Curve:
-        """Each sample holds half-way to its neighbours, which weighs them by time."""
+        """A gauge's curve, in which each sample holds half-way to its neighbours."""
         starts, ends = geometry.around(series.times, gap_ms=window.gap_ms, interval_ms=window.interval_ms)
         return cls(starts, ends, series.values, *geometry.instants(series.times), is_rate=False)
 
     @classmethod
     def of_past_means(cls, series: Series, window: Window, least_ms: int = 0) -> Curve:
-        """Each sample is the mean since the one before, or over `least_ms` if that is longer."""
+        """The curve of samples that are each the mean since the one before, or over `least_ms` at least."""
         starts = geometry.before(series.times, gap_ms=window.gap_ms, interval_ms=window.interval_ms)
         since = np.minimum(starts, series.times - least_ms) if least_ms and window.part else starts
         return cls(starts, series.times, series.values, since, series.times)
 
     @classmethod
     def of_counter(cls, series: Series) -> Curve:
-        """Growth a second. A counter also tells what happened in a gap, unless it was reset there."""
+        """A counter's growth a second. It also covers a gap, unless the counter was reset there."""
         starts, ends, seconds = geometry.between(series.times)
         growth = series.values[1:] - series.values[:-1]
         return cls(starts, ends, growth / seconds, starts, ends).where(growth >= 0)
@@ -67,7 +67,10 @@ class Curve:
         return self.where(self.ends - self.starts <= window.gap_ms)
 
     def own(self, spans: Spans) -> tuple[Curve, Indices]:
-        """Cut to `spans`, with the span of each piece. Only what was measured inside a span stands for it."""
+        """The curve cut to `spans`, and the span of each piece.
+
+        Only what was measured inside a span stands for it.
+        """
         cut = geometry.own_pieces(
             self.starts, self.ends, self.since, self.until, spans.starts, spans.ends, *spans.unbroken
         )
@@ -80,7 +83,7 @@ class Curve:
         return self.own(window.spans)[0] if window.part else self
 
     def at(self, times: Array) -> Array:
-        """NaN where it has no value."""
+        """The value at each of these times, or NaN where there is none."""
         if not len(self.starts):
             return np.full((*self.values.shape[:-1], len(times)), np.nan)
         pieces, missing = geometry.pieces_at(self.starts, self.ends, times)
@@ -89,7 +92,7 @@ class Curve:
         return values
 
     def integrate(self, spans: Spans) -> tuple[Array, Array]:
-        """Value times seconds, and the seconds that have a value, in each span."""
+        """The integral over each span, and the seconds of each that have a value."""
         if not len(self.starts):
             return np.zeros((*self.values.shape[:-1], len(spans.starts))), np.zeros(len(spans.starts))
         cut = geometry.overlap(self.starts, self.ends, spans.starts, spans.ends)
@@ -121,7 +124,7 @@ class Curve:
         return float(geometry.overlap(self.starts, self.ends, spans.starts, spans.ends).seconds.sum())
 
     def totals(self, window: Window) -> Array | None:
-        """Rounds of a phase that hold no sample of their own count as like those that do."""
+        """The integral over the window. A phase's rounds without a sample count as like those with one."""
         amounts, seconds = self.within(window).integrate(window.spans)
         if not seconds.any():
             return None
@@ -132,7 +135,7 @@ class Curve:
         return None if totals is None else float(totals)
 
     def stats(self, window: Window) -> list[Stat]:
-        """One for each row of values, or none if the window holds no value."""
+        """The statistics of each row of values, or none if the window holds no value."""
         own = self.within(window)
         if not len(own.starts):
             return []
@@ -162,7 +165,10 @@ def total_from_zero(series: Series, restarts: Sequence[int] = ()) -> float:
 
 
 def total_growth(series: Series, window: Window, scale: float = 1) -> int | None:
-    """Whole units, such as errors. None is spread over time, so none is lost at the window's ends."""
+    """A counter's growth in whole units, such as errors.
+
+    None is spread over time, so none is lost at the window's ends.
+    """
     inside = geometry.within_one_span(series.times, window.spans.starts, window.spans.ends)
     growth = (series.values[1:] - series.values[:-1])[inside]
     return round(scale * growth[growth > 0].sum()) if len(growth) else None

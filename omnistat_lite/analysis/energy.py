@@ -57,7 +57,7 @@ def _counted_part(watts: Curve, counter: Series, window: Window) -> float:
 
 
 def _shaped(counted: Curve, power: Curve) -> Curve:
-    """Between two readings of the counter the total stays the counter's. Beyond them all, it is power's."""
+    """The power, scaled so that it adds up to the energy counter between each two of its readings."""
     edges = np.unique(np.concatenate([counted.starts, counted.ends[-1:], power.starts, power.ends]))
     starts, ends = edges[:-1], edges[1:]
     middles = (starts + ends) / 2
@@ -73,7 +73,10 @@ def _shaped(counted: Curve, power: Curve) -> Curve:
 
 
 def _growth(values: Array) -> Array:
-    """NaN at a reset. A small step back is a bad reading, and what then makes up for it is not growth."""
+    """The counter's growth from each reading to the next, or NaN at a reset.
+
+    A small step back is a bad reading, and what then makes up for it is not growth.
+    """
     steps = values[1:] - values[:-1]
     if steps.min() >= 0:
         return steps

@@ -83,7 +83,7 @@ class NodeSamples:
         return metric.name in self._series
 
     def each(self, metric: Metric, **labels: str) -> Iterator[Series]:
-        """For a metric that may have hundreds of series."""
+        """The series one at a time, for a metric that may have hundreds of them."""
         return iter(self.all(metric, **labels))
 
     def one(self, metric: Metric, **labels: str) -> Series | None:

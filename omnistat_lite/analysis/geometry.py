@@ -19,7 +19,7 @@ _LONG = 10_000  # samples; of such arrays only the last answer is kept
 
 
 def once_per_array(function: F) -> F:
-    """Like lru_cache, for arrays that nobody changes: they count as equal only if they are the same."""
+    """A cache like lru_cache for arrays that nobody changes. It tells them apart by identity."""
     answers: dict[tuple[object, ...], tuple[object, Any]] = {}
 
     @functools.wraps(function)
@@ -45,13 +45,13 @@ def around(times: Array, *, gap_ms: float, interval_ms: int) -> tuple[Array, Arr
 
 @once_per_array
 def instants(times: Array) -> tuple[Array, Array]:
-    """Just before and after each sample. One taken on the edge of a span belongs to neither side."""
+    """The times just before and after each sample, so that one on a span's edge is on neither side."""
     return times - 0.5, times + 0.5
 
 
 @once_per_array
 def before(times: Array, *, gap_ms: float, interval_ms: int) -> Array:
-    """Where the time that each sample sums up began."""
+    """The start of the time that each sample sums up."""
     spacing = np.diff(times, prepend=-np.inf)
     return times - np.where(spacing <= gap_ms, spacing, interval_ms)
 
@@ -145,6 +145,6 @@ def within_one_span(times: Array, starts: Array, ends: Array) -> NDArray[np.bool
 
 
 def among(values: NDArray[Any], ordered: Sequence[float] | NDArray[Any]) -> NDArray[np.bool_]:
-    """As numpy's `isin`, which sorts both sides first and is ten times slower."""
+    """Whether each value is among the ordered ones. numpy's `isin` sorts both, and is ten times slower."""
     known = np.asarray(ordered)
     return np.asarray(known.searchsorted(values) < known.searchsorted(values, "right"))

@@ -36,7 +36,10 @@ def gpu_usages(
     plots: TimelineBuilder,
     readings: Readings,
 ) -> list[GpuUsage]:
-    """`attempts` are the bounds of each attempt's samples. Each may have had other GPUs."""
+    """The usage of each GPU of a node.
+
+    `attempts` are the bounds of each attempt's samples, since each may have had other GPUs.
+    """
     vendors = [_Cards(samples, vendor, plots, readings) for vendor in metrics.GPU]
     for cards in vendors:
         cards.find(window, attempts)

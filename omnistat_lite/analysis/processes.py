@@ -14,7 +14,10 @@ from omnistat_lite.store.reader import Series
 def process_usages(
     samples: NodeSamples, gpus_are_ours: bool, step: str | None, during: Window | None
 ) -> list[ProcessUsage]:
-    """Heaviest first, each with the figures of its whole life. `during` keeps those that worked then."""
+    """The node's processes, heaviest first, each with the figures of its whole life.
+
+    With `during`, only those are kept that worked then.
+    """
     found: dict[tuple[str, str], ProcessUsage] = {}
     # A process that called exec has a series under each name, and the last one counts.
     wanted = {"step": step} if step else {}
@@ -46,7 +49,7 @@ def process_usages(
 
 
 def _worked(cpu: Series, samples: NodeSamples, window: Window) -> bool:
-    """Whether its CPU time grew between two readings that reach into the window."""
+    """Whether a process's CPU time grew between two readings that reach into the window."""
     every = samples.one(metrics.TOOL_CPU_SECONDS)  # which is read with the processes
     readings = np.r_[0, every.times if every else ()]
     ends = cpu.times[np.diff(cpu.values, prepend=0) > 0]

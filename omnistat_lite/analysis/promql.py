@@ -16,7 +16,7 @@ _SPAN_OR_STRING = re.compile(r"""\$span\b|\$\{span\}|("(?:[^"\\]|\\.)*"|'(?:[^'\
 
 
 def evaluate(client: Client, jobs: Sequence[Job], promql: str, over_span: bool) -> dict[str, Any]:
-    """Prometheus's `data` object, at the last sample or for every tick."""
+    """The answer to a query as Prometheus's `data` object, at the last sample or for every tick."""
     ranges = [found for job in (jobs[0], jobs[-1]) if (found := client.sample_range(job))]
     if not ranges:
         raise OmnistatError(f"job {jobs[-1].id} has no samples. Its job.log tells why.")

@@ -58,7 +58,7 @@ class Readings:
         return cls(window, ticks - 1, widths, np.searchsorted(attempt_starts, ticks, "right"))
 
     def add(self, key: str, curve: Curve) -> None:
-        """Curves of one key add up."""
+        """Adds a curve to the node's readings under this key."""
         values = curve.within(self.window).at(self.times)
         self._node[key] = values + self._node[key] if key in self._node else values
 
@@ -74,7 +74,7 @@ class Readings:
         return self._node[key] if key in self._node else np.full(len(self.times), np.nan)
 
     def of_gpus(self, key: str) -> Values:
-        """A line of rows for each GPU."""
+        """The readings under this key, with a line for each GPU."""
         if key in self._gpus:
             return self._gpus[key]
         return np.full((self.gpu_count, len(self.times)), np.nan, np.float32)
@@ -98,14 +98,14 @@ class Readings:
         return np.asarray(where @ self.widths)
 
     def mean(self, values: Values, where: Mask | None = None) -> Array:
-        """Over time, of the values that are there."""
+        """The mean over time of the values that are not NaN."""
         known = values == values if where is None else where & (values == values)
         seconds = known @ self.widths
         return np.asarray(np.where(known, values, 0) @ self.widths / np.where(seconds > 0, seconds, np.nan))
 
 
 def quantile(values: Values, share: float) -> float:
-    """Of the values that are there. numpy's own takes twenty times as long."""
+    """A quantile of the values that are not NaN. numpy's own takes twenty times as long."""
     known = values[values == values]
     place = round(share * (len(known) - 1))
     return float(np.partition(known, place)[place]) if len(known) else math.nan

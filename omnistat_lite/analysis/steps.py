@@ -49,7 +49,7 @@ class JobStep:
 
 
 def find_steps(reader: SampleReader, job: Job, attempt: int, bounds: tuple[int, int]) -> list[JobStep]:
-    """Cut to the time that was monitored."""
+    """The job's steps in the order of their starts, cut to the time that was monitored."""
     assert job.end_ms is not None
     wanted = (metrics.STEP_START, metrics.STEP_END, metrics.STEP_CPU_SECONDS)
     rows = reader.read(Selector(job.id, wanted, bounds=bounds))
@@ -87,7 +87,7 @@ def find_steps(reader: SampleReader, job: Job, attempt: int, bounds: tuple[int, 
 
 
 def choose_step(steps: Sequence[JobStep], spellings: set[str], job_id: str) -> JobStep:
-    """Of a requeued job's steps with one id, the last."""
+    """The step that the user named. Where a requeued job has several with that id, it is the last."""
     wanted = spellings | {text.rpartition(".")[2] for text in spellings}
     for step in reversed(steps):
         if step.id in wanted:

@@ -9,7 +9,7 @@ from omnistat_lite.store.reader import SampleReader, Selector
 
 
 def find_suspensions(reader: SampleReader, job_id: str) -> dict[str, list[tuple[int, int]]]:
-    """By node, each from the last sample before it to the first after it."""
+    """Each node's suspensions, from the last sample before each to the first after it."""
     found: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for labels, times, _ in list(
         reader.read(Selector(job_id, [metrics.GAP], having={"reason": metrics.SUSPENDED}))

@@ -29,7 +29,7 @@ class Spans:
 
     @functools.cached_property
     def unbroken(self) -> tuple[Array, Array]:
-        """For each, the start and end of the row of its kind in which it lies, one following another."""
+        """For each span, the start and end of the unbroken run of spans in which it lies."""
         lengths, kinds = self.ends - self.starts, np.broadcast_to(self.kinds, self.starts.shape)
         slack = np.maximum(_BACK_TO_BACK * np.minimum(lengths[:-1], lengths[1:]), 1)
         breaks = (self.starts[1:] - self.ends[:-1] > slack) | (kinds[1:] != kinds[:-1])
@@ -38,7 +38,7 @@ class Spans:
 
     @functools.cached_property
     def passed(self) -> Array:
-        """The seconds that lie before each, and then all of them."""
+        """The seconds that lie before each span, followed by those of all spans."""
         return np.asarray(np.r_[0, (self.ends - self.starts).cumsum()] / 1000)
 
     def latest(self, times_ms: ArrayLike) -> NDArray[np.intp]:
@@ -60,17 +60,17 @@ class Window:
 
     @property
     def gap_ms(self) -> float:
-        """Samples further apart than this say nothing of the time between them."""
+        """The distance beyond which two samples say nothing of the time between them."""
         return max(2.5 * self.interval_ms, 1000)
 
     def during(self, bounds: Sequence[tuple[int, int]]) -> Window:
-        """The spans that begin within any of these, or else all."""
+        """The window of the spans that begin within any of these bounds, or of all if none does."""
         starts, ends = self.spans.starts, self.spans.ends
         keep = np.any([(first <= starts) & (starts < beyond) for first, beyond in bounds], axis=0)
         return self if keep.all() or not keep.any() else replace(self, spans=Spans(starts[keep], ends[keep]))
 
     def without(self, holes: Sequence[tuple[int, int]]) -> Window:
-        """Unless nothing would be left."""
+        """The window without these holes, unless nothing would be left."""
         starts, ends = self.spans.starts, self.spans.ends
         for first, last in holes:
             starts, ends = np.r_[starts, np.maximum(starts, last)], np.r_[np.minimum(ends, first), ends]
@@ -79,7 +79,7 @@ class Window:
         return replace(self, spans=Spans(starts, ends)) if holes and len(starts) else self
 
     def at_most_every(self, seconds: float) -> Window:
-        """For a source that is read less often than the others."""
+        """The same window for a source that is read less often than the others."""
         return Window(self.spans, max(self.interval_ms, round(1000 * seconds)), self.part)
 
     def holds(self, starts_ms: Array, ends_ms: Array) -> NDArray[np.bool_]:
@@ -87,13 +87,13 @@ class Window:
         return (self.spans.starts[span] <= starts_ms) & (ends_ms <= self.spans.ends[span])
 
     def elapsed(self, times_ms: ArrayLike) -> Array:
-        """The seconds of it that have passed by each time."""
+        """The seconds of the window that have passed by each time."""
         spans, span = self.spans, self.spans.latest(times_ms)
         inside = np.minimum(np.maximum(times_ms, spans.starts[span]), spans.ends[span]) - spans.starts[span]
         return np.asarray(spans.passed[span] + inside / 1000)
 
     def time_ms(self, seconds: float) -> float:
-        """The time by which so many seconds of it have passed."""
+        """The time by which so many seconds of the window have passed."""
         span = int(np.searchsorted(self.spans.passed[1:-1], seconds, "right"))
         return float(self.spans.starts[span] + 1000 * (seconds - self.spans.passed[span]))
 

@@ -71,7 +71,7 @@ class _Commands(click.Group):
 
 
 def _refuse_misplaced(ctx: click.Context, words: list[str]) -> None:
-    """For a command line whose first word is none of our commands."""
+    """Says what is likely wrong with a command line whose first word is none of our commands."""
     import difflib
     import shutil
 
@@ -102,7 +102,7 @@ def program() -> None:
 
 
 def main(instead: Callable[[], None] | None = None) -> None:
-    """Carry out the command line, or `instead` under the same care."""
+    """Carries out the command line, or else `instead`, and turns our errors into a message and a status."""
     hold_standard_streams()
     sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
     sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)

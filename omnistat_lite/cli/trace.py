@@ -126,7 +126,10 @@ def _is_amd(plan: Plan) -> bool:
 def _inject(
     application: Application, command: tuple[str, ...], plan: Plan, node: str, with_counters: bool
 ) -> NoReturn:
-    """The library talks to the collector itself, so nothing of ours need wait beside the command."""
+    """Becomes the command, with our library loaded into it.
+
+    The library talks to the collector itself, so nothing of ours need wait beside the command.
+    """
     from omnistat_lite.tracing.cupti import injection_variables
 
     variables = injection_variables(
@@ -162,7 +165,10 @@ def _counters(counters: str | None, profile: str | None, config: str | None) -> 
 
 
 def _add_own(scratch: Path, plan: Plan, node: str, application: Application) -> None:
-    """In a thread, so that neither a stalled file system nor a job that is told to end has to wait."""
+    """Adds this process's trace to the job's.
+
+    It does so in a thread, so that a job that is told to end need not wait for a stalled file system.
+    """
     from omnistat_lite.tracing.files import find_files
     from omnistat_lite.tracing.importer import Importer
     from omnistat_lite.tracing.nodes import Node

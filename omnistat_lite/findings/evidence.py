@@ -171,7 +171,7 @@ class NodeEvidence:
         return [gpu for gpu in self.gpus if gpu.telling and gpu.heard_seconds and not gpu.unused]
 
     def as_granted(self, physical_cores: float) -> float:
-        """So many cores in the scheduler's own unit, which may be hardware threads."""
+        """These physical cores in the scheduler's own unit, which may be hardware threads."""
         return physical_cores * (self.usage.cpu_cores_allocated or 0) / self.cores
 
 
@@ -211,7 +211,7 @@ class Evidence:
 
     @functools.cached_property
     def needed_seconds(self) -> float:
-        """The time that the fewest samples span which may be judged."""
+        """The shortest time that may be judged, which is the span of `min_samples` samples."""
         return max((self.limits.min_samples - 1) * self.summary.job.interval_seconds - 1e-6, 1e-9)
 
     @functools.cached_property

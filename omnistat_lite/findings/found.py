@@ -79,7 +79,7 @@ def few(names: Sequence[str]) -> str:
 
 
 def by_share(share: float, warning: float = 0.05, critical: float = 0.5) -> str:
-    """A severity, from the share that was wasted."""
+    """The severity of wasting this share."""
     return "critical" if share >= critical else "warning" if share >= warning else "info"
 
 
@@ -88,7 +88,10 @@ def share_of_allocated(seen: Evidence, losses: Mapping[GpuEvidence, Loss]) -> fl
 
 
 def share_of_steady(seen: Evidence, losses: Mapping[GpuEvidence, Loss]) -> float:
-    """A steady mistake weighs the same in a trial run, whose start-up is much of it, as in a long job."""
+    """The share of the GPUs' steady time that was lost.
+
+    Start-up is left out, so that a mistake weighs the same in a short trial run as in a long job.
+    """
     return sum(loss.seconds for loss in losses.values()) / sum(gpu.seconds for gpu in seen.gpus)
 
 

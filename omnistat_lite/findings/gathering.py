@@ -125,7 +125,7 @@ def _traced(trace: GpuTrace) -> Traced | None:
 
 
 def _codes_video(gpu: GpuUsage) -> bool:
-    """Whether its video engines work, which its utilisation leaves out."""
+    """Whether the GPU's video engines work, which its utilisation leaves out."""
     return any(stat and stat.mean >= 5 for stat in (gpu.decoder_percent, gpu.encoder_percent))
 
 
@@ -276,7 +276,7 @@ def share_pauses(seen: Evidence) -> None:
 
 
 def _hold_against_life(pause: Pause, seen: Evidence) -> None:
-    """Only a part without any sign of life is a stall. Any other pause is idle GPUs, or low use."""
+    """Makes a stall of the part of a pause without any sign of life. The rest is idle GPUs, or low use."""
     start, end = seen.life.longest_lull(pause.start, pause.end)
     if end - start >= NEARLY_ALL * (pause.end - pause.start):
         pause.stalled = pause.start, pause.end

@@ -25,7 +25,7 @@ class Growth(NamedTuple):
 
 
 def steady_growth(readings: Readings, memory: Values, least_bytes: float) -> Growth | None:
-    """Only the last attempt counts, since each starts anew."""
+    """The steady growth of the memory in the last attempt, if there is any. Each attempt starts anew."""
     rows = np.flatnonzero((memory == memory) & (readings.attempts == readings.attempts[-1]))
     if len(rows):  # a program that is ending gives its memory back
         ending = rows[np.flatnonzero(memory[rows] >= 0.9 * memory[rows].max())[-1] + 1 :]

@@ -39,7 +39,10 @@ _MARKED = "gave figures of merit or marked phases"
 
 
 def gpus_work(readings: Readings, gpus: Sequence[GpuUsage]) -> Mask:
-    """By GPU and row: whether its kernels come and go, or it draws or moves more than one that spins."""
+    """Whether each GPU works in each row.
+
+    It does if its kernels come and go, or if it draws or moves more than one that spins.
+    """
     busy, watts, caps = readings.of_gpus("busy"), readings.of_gpus("watts"), _caps(readings, gpus)
     works = (busy >= 1) & (busy < _SPINNING_PERCENT)
     works |= (busy >= 1) & (watts > np.clip(_SPIN_WATTS, _WORK_SHARE * caps, _SURE_WORK_SHARE * caps))
@@ -122,7 +125,7 @@ def _moves_data(node: Vitals) -> Mask:
 
 
 def _may_compute(node: Vitals) -> Mask:
-    """Each GPU that spins keeps one host thread spinning. If they all do, no rank is left to compute."""
+    """The rows in which a rank may be left to compute. Each GPU that spins keeps one host thread spinning."""
     all_spin = node.spinning.all(axis=0)
     return np.asarray(node.readings.of_node("maybe_spin") > np.where(all_spin, 1.1 * len(node.gpus), 0))
 
@@ -223,7 +226,7 @@ class Life:
         return float(starts[place]), float(ends[place])
 
     def signs_during(self, start: float, end: float) -> list[str]:
-        """The words of those that showed in the middle of that stretch. Its edges hold the work around it."""
+        """The words for the signs in the middle of that stretch, whose edges hold the work around it."""
         first, last = start + (end - start) / 4, end - (end - start) / 4
         return [
             words

@@ -52,12 +52,15 @@ def is_long(seconds: float, hung: bool, job_seconds: float, limits: Thresholds) 
 
 
 def stir_seconds(readings: Readings) -> float:
-    """A program that opens a GPU may stir it for so long, which is not yet work."""
+    """The time for which a program may stir a GPU by opening it, which is not yet work."""
     return max(float(readings.widths.max()) * 1.01, min(0.01 * readings.window.seconds, 10))
 
 
 def spinning(readings: Readings, gpus: Sequence[GpuUsage], several_nodes: bool) -> Mask:
-    """By GPU and row. A kernel that waits for a peer counts as busy, but draws little and moves nothing."""
+    """Whether each GPU spins in each row.
+
+    A kernel that waits for a peer counts as busy, but draws little and moves nothing.
+    """
     busy, watts = readings.of_gpus("busy"), readings.of_gpus("watts")
     suspect = (busy >= 90) & ~gpus_work(readings, gpus)
     if not suspect.any():
@@ -110,7 +113,7 @@ def cpu_pauses(readings: Readings, limits: Thresholds) -> tuple[list[Pause], Mas
 def _pauses(
     readings: Readings, heard: Mask, stopped: Mask, hung: Mask, stir: float, limits: Thresholds
 ) -> tuple[list[Pause], Mask]:
-    """A gap in the samples neither breaks a pause nor adds to it."""
+    """The pauses, and the rows that they take. A gap in the samples neither breaks one nor adds to it."""
     pauses, taken = [], np.zeros(len(heard), bool)
     for attempt in np.unique(readings.attempts[stopped & heard]):
         rows = np.flatnonzero(heard & (readings.attempts == attempt))
@@ -123,7 +126,10 @@ def _pauses(
 def _stretches(
     readings: Readings, rows: Indices, stopped: Mask, hung: Mask, stir: float, limits: Thresholds
 ) -> Iterator[tuple[str, Indices]]:
-    """Those of one attempt. Rests that come again and again are the job's way of working, and no pauses."""
+    """The kind and the rows of each pause of one attempt.
+
+    Rests that come again and again are the job's way of working, and no pauses.
+    """
     flags = np.concatenate([[False], stopped[rows], [False]])
     edges = np.flatnonzero(flags[1:] != flags[:-1])
     passed = np.concatenate([[0], readings.widths[rows].cumsum()])

@@ -72,7 +72,7 @@ def length(seen: Evidence, seconds: float, whole: str = "the job") -> str:
 
 
 def need_work(seen: Evidence) -> None:
-    """Only a job that was seen to work can be seen to pause."""
+    """Raises unless the job was seen to work, since only such a job can be seen to pause."""
     if seen.cpu_only:
         seen.heard_nodes()
     elif all(gpu.unused for gpu in seen.heard_gpus()):

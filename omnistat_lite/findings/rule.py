@@ -52,7 +52,7 @@ class Rule(abc.ABC):
 
     @abc.abstractmethod
     def check(self, seen: Evidence) -> Found | None:
-        """What it found, or None if all is well. Where it cannot tell, it raises NotChecked."""
+        """What the rule found, or None if all is well. Where it cannot tell, it raises NotChecked."""
 
     @property
     def entry(self) -> str:

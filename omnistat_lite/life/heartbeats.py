@@ -27,7 +27,7 @@ class Heartbeats:
     """The pace of each count while the job worked, and how much of it each has left to spend."""
 
     def __init__(self, counts: Mapping[Hashable, Count], read_at: float) -> None:
-        """`counts` were read while the job worked."""
+        """Starts from `counts` that were read while the job worked."""
         self._counts, self._read_at = counts, read_at
         self._credits: dict[Hashable, tuple[float, float]] = {}  # each with the time at which it was left
 

@@ -67,7 +67,7 @@ class Stretch:
         verdicts: Mapping[int, bool],
         output: str,
     ) -> None:
-        """`output` is the pipe or file to which our own warnings go."""
+        """Compares two scans. `output` is the pipe or file to which our own warnings go."""
         self._before, self._after, self._heartbeats, self._output = before, after, heartbeats, output
         self._spins_in = spins_in
         self.seconds = after.time - before.time
@@ -93,7 +93,7 @@ class Stretch:
         )
 
     def signs(self, joins: Mapping[int, Join]) -> Iterator[str]:
-        """What it showed, as values of the metric's label. A job that plainly lives is spared the rest."""
+        """The signs in this stretch, as values of the metric's label. A plain one ends the search."""
         states = {thread.state for thread in self._after.threads.values()}
         plain = {
             metrics.CPU_SIGN: self.work_seconds > _LEAST_CORES * self.seconds,
@@ -117,7 +117,10 @@ class Stretch:
         return self._has_worker and self._heartbeats.explains((kind, number), growth, self._after.time)
 
     def _is_progress(self, inwards: str, outwards: str, number: int) -> bool:
-        """A heartbeat goes out, and may get an answer. What only comes in is a download."""
+        """Whether the traffic is more than a heartbeat.
+
+        A heartbeat goes out, and may get an answer. What only comes in is a download.
+        """
         comes, goes = self._growth(inwards, number) > 0, self._growth(outwards, number) > 0
         if not goes:
             return comes
@@ -151,7 +154,7 @@ class Stretch:
         return relays
 
     def _is_relay(self, tid: int, thread: Thread) -> bool:
-        """What a relay passes on for the job has been counted where it was written."""
+        """Whether the thread only passes on output, which was counted where it was written."""
         return self._growth(_CPU, tid) <= FAINT_CORES * self.seconds and thread.pid in self._relays
 
     @functools.cached_property
@@ -217,7 +220,7 @@ class Stretch:
         )
 
     def _may_have_moved_unseen(self) -> bool:
-        """A connection can come and go between two scans."""
+        """Whether bytes may have moved uncounted, as on a connection that came and went between scans."""
         traffic = self._after.brief_traffic
         if self._awake and (traffic is None or traffic != self._before.brief_traffic):
             return True
@@ -232,6 +235,6 @@ def _is_srun(pid: int) -> bool:
 
 
 def _is_receiving(tid: int, thread: Thread) -> bool:
-    """Whether it is back in a call that waits for a message on a socket without a count."""
+    """Whether the thread is back in a call that waits for a message on a socket without a count."""
     channel = channel_of(thread.pid, tid)
     return any(word in channel for word in _RECEIVING)

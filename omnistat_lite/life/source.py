@@ -41,7 +41,7 @@ class Life(Source):
             self._give_up(error)
 
     def read(self) -> Row:
-        """A scan has a time of its own, so its totals are events."""
+        """Stores the totals as events and returns no row, since a scan has a time of its own."""
         while self._scans:
             time_ms, totals = self._scans.popleft()
             for series, total in totals.items():

@@ -29,7 +29,7 @@ class Watch:
         self._libraries: dict[int, tuple[set[str], float]] = {}  # by pid, with the time to read them again
 
     def scan(self, pids: Iterable[int], verdicts: Mapping[int, bool], output: str = "") -> Stretch:
-        """What they have done since the last scan. `Stretch` explains the arguments."""
+        """What these processes have done since the last scan. `Stretch` explains the arguments."""
         before, self.last = self.last, _scan(pids, self.last)
         self._libraries = {pid: each for pid, each in self._libraries.items() if pid in self.last.processes}
         stretch = Stretch(before, self.last, self._heartbeats, self._spins_in, verdicts, output)
@@ -38,7 +38,10 @@ class Watch:
         return stretch
 
     def _spins_in(self, pid: int) -> set[str]:
-        """A program's libraries are read ever more seldom, since it loads most of them early."""
+        """The kinds of spinning library that a process has loaded.
+
+        They are read ever more seldom, since a program loads most of them early.
+        """
         kinds, again_at = self._libraries.get(pid, (set(), 0))
         if (now := uptime()) >= again_at:
             with contextlib.suppress(OSError):

@@ -45,7 +45,8 @@ class _Union:
         """Returns the parts of the span that were not covered before."""
         edges = self._edges
         first, last = bisect.bisect_left(edges, start), bisect.bisect_right(edges, end)
-        opening, closing = [start] * (1 - first % 2), [end] * (1 - last % 2)
+        opening = [] if first % 2 else [start]  # an odd place is inside a covered span
+        closing = [] if last % 2 else [end]
         gaps = opening + edges[first:last] + closing
         edges[first:last] = opening + closing
         if len(edges) > 4 * _REMEMBERED_SPANS:

@@ -31,7 +31,7 @@ class Ledger:
     dead_at_ms: float = 0  # the last moment that had been seen when the stop was announced
 
     def first_ms(self, now_ms: int) -> int:
-        """Where the next judging begins. It keeps in sight the work that came before a pause."""
+        """The time at which the next judging begins, which keeps in sight the work before a pause."""
         paused_ms = math.inf if self.paused_ms is None else self.paused_ms
         return round(min(now_ms - self.wait_ms, paused_ms) - (WINDOWS - 1) * self.wait_ms)
 
@@ -56,7 +56,10 @@ class Ledger:
         return events + (self._count_down(judgement, now_ms) if stop_on_stall else [])
 
     def _count_down(self, judgement: Judgement, now_ms: int) -> list[Event]:
-        """A rule can only say that the job looks stalled. It is ended on proof that it is dead."""
+        """The events on the way to ending the job.
+
+        A rule can only say that the job looks stalled. It is ended on proof that it is dead.
+        """
         due = (each for each in judgement.current if each.due_ms <= now_ms)
         stall = next((each for each in due if each.rule.allows_stop), None)
         since_ms, until_ms = judgement.dead_ms or (math.inf, 0)

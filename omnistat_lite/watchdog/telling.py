@@ -38,7 +38,7 @@ def event_text(event: Event, now_ms: int, wait_seconds: float, stacks: str, stac
         for line in textwrap.wrap(
             printable(words),
             100,
-            initial_indent="  " * bool(place),
+            initial_indent="  " if place else "",
             subsequent_indent="  ",
             break_long_words=False,
             break_on_hyphens=False,
@@ -59,7 +59,10 @@ def event_json(event: Event, job: Job, now_ms: int, text: str) -> dict[str, obje
 
 
 def run_hook(settings: Settings, folder: str, finding: dict[str, object]) -> str | None:
-    """Returns what went wrong with it. The finding reaches it only through its standard input."""
+    """Runs the user's command, and returns what went wrong with it.
+
+    The finding reaches the command only through its standard input.
+    """
     try:
         with subprocess.Popen(
             shlex.split(settings.on_finding or ""),
