@@ -108,7 +108,7 @@ def run(
 
 
 def _for_report(settings: Settings) -> dict[str, object]:
-    """Not all the settings, since they show in `ps` and a script's arguments may hold a secret."""
+    """The settings that the report needs. The others would show in `ps`, and may hold a secret."""
     names = [each.name for each in fields(Thresholds)]
     names += [each.name for each in fields(Settings) if each.name.startswith("external_")]
     return {

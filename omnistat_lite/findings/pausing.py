@@ -19,7 +19,7 @@ HANG_ADVICE = (
 
 
 class Pausing:
-    """Those of a job's pauses that are worth a finding, and that fit."""
+    """The pauses of a job that are worth a finding and that `fits` accepts."""
 
     def __init__(self, seen: Evidence, fits: Callable[[Pause], object]) -> None:
         self._seen = seen

@@ -123,7 +123,7 @@ class Profiler:
         yield from self._observe(self._targets.next_up(NATIVE, 16 if self._eager else 4), 1)
 
     def _observe(self, targets: list[Target], seconds: float) -> _Task:
-        """Those that find no free ring keep their place in the line."""
+        """Observes these processes for a while. Those that find no free ring keep their place in the line."""
         pids = [each.pid for each in targets]
         why_not = self._no_native or access.why_no_rings(pids)
         with contextlib.closing(Lease(0 if why_not else len(targets), pids)) as lease:
@@ -204,7 +204,10 @@ class Profiler:
             yield self._store.poll_seconds
 
     def _observe_all(self, targets: list[Target]) -> _Task:
-        """Where rings are scarce that takes several turns, and some wait for the usual round to end."""
+        """Observes every one of these processes.
+
+        Where rings are scarce that takes several turns, and some wait for the usual round to end.
+        """
         began = uptime()
         for _ in range(len(targets) + _SPARE_TURNS):
             if not (targets := [each for each in targets if each.seen_at.get(NATIVE, 0) < began]):

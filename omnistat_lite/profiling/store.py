@@ -52,7 +52,7 @@ class ProfileStore:
             self._write()
 
     def flush(self) -> None:
-        """For an answer, and for the end: all rows are then confirmed, or have gone the other way."""
+        """Writes all rows, and waits until they are confirmed or have gone to the fallback."""
         self._write()
         if self._blocks > self._checked_blocks:
             self._send_checkpoint()
@@ -69,12 +69,15 @@ class ProfileStore:
             self._send_checkpoint()
 
     def _send_checkpoint(self) -> None:
-        """By it a reader knows a file that is missing, or cut at a block's edge, from a whole one."""
+        """Sends the record by which a reader tells a whole file from one that is missing or cut short."""
         self._checked_blocks = self._blocks
         self._fallback(pack_checkpoint(self._writer, self._stamp, self._labels, self._began_ms))
 
     def is_asked(self) -> bool:
-        """It looks from another thread, so that sampling goes on while the folder is stalled."""
+        """Whether someone has asked for the stacks.
+
+        It looks from another thread, so that sampling goes on while the folder is stalled.
+        """
         self._journal.tend()
         if not (self._looking and self._looking.is_alive()):
             with contextlib.suppress(RuntimeError):  # the job may have used up its threads

@@ -64,7 +64,7 @@ class SymbolTable:
         return None
 
     def function(self, path: str, place: int) -> tuple[str, int]:
-        """Its plainest name, and its size."""
+        """The plainest name of the function at this place, and its size."""
         address, found = self.keys[place] >> _INDEX_BITS, []
         with contextlib.suppress(OSError, struct.error), open(path, "rb") as file:
             for key in self.keys[max(place - 7, 0) : place + 1] if _version(file) == self._version else ():

@@ -65,7 +65,7 @@ class Targets:
     def next_up(
         self, source: str, most: int, fits: Callable[[Target], bool] = lambda target: True
     ) -> list[Target]:
-        """Those that have gone unseen longest."""
+        """The targets that this source has not seen for the longest time."""
         return sorted(filter(fits, self.current()), key=lambda each: each.seen_at.get(source, 0))[:most]
 
     def take_ns(self, target: Target, source: str) -> float:
