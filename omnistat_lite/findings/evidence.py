@@ -31,6 +31,7 @@ PART_OF_THE_JOB = "this report covers a part of the job"
 SHARED = "it shared its allocation with other tasks"
 EXPLAINED = "another finding explains it"
 _LEAST_TRACED_SECONDS = 1.0
+_LEAST_WAITING_CORES = 0.1
 
 
 class NotChecked(Exception):
@@ -164,11 +165,15 @@ class NodeEvidence:
     runnable: float = nan
     crowded_share: float = nan  # of the time, in which its processes were bound to too few cores
     crowd: tuple[float, float] = (nan, nan)  # those processes, and those cores
-    core_wait: float = nan
+    core_wait: float = nan  # the share of the time in which a thread needed a core, and had none
 
     @property
     def working_gpus(self) -> list[GpuEvidence]:
         return [gpu for gpu in self.gpus if gpu.telling and gpu.heard_seconds and not gpu.unused]
+
+    def with_waits(self, busy_cores: float) -> float:
+        """The cores that would have been busy in place of these, had no thread waited for one."""
+        return busy_cores / max(1 - self.core_wait, 0.01) if self.core_wait > 0 else busy_cores
 
     def as_granted(self, physical_cores: float) -> float:
         """These physical cores in the scheduler's own unit, which may be hardware threads."""
@@ -233,6 +238,13 @@ class Evidence:
         shared, parts = max(overlaps, key=lambda each: each[0][1] - each[0][0])
         interval = self.summary.job.interval_seconds
         return Standstill(shared, parts, all(end >= n.heard[1] - interval for n, (_, end) in parts.items()))
+
+    def waits_for_cores(self, node: NodeEvidence) -> bool:
+        # A mostly sleeping process may wait for most of the little that it runs.
+        waiting_cores = node.with_waits(node.cpu) - node.cpu
+        return (
+            100 * node.core_wait >= self.limits.contention_percent and waiting_cores >= _LEAST_WAITING_CORES
+        )
 
     def ending(self) -> str:
         if not self.whole:

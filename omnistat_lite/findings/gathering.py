@@ -176,8 +176,8 @@ def _add_host(node: NodeEvidence, steady: Readings) -> None:
     node.cpu, node.runnable = steady.mean(np.array([cpu, runnable])).tolist()
     node.usual_cpu, node.high_cpu = quantile(cpu, 0.75), quantile(cpu, 0.95)
     if np.isfinite(waits := steady.of_node("core_wait") * cpu).any():
-        # A mostly sleeping process may wait for most of the little that it runs.
-        node.core_wait = float(steady.mean(waits) / max(float(steady.mean(cpu, waits == waits)), 0.2))
+        busy_cores = float(steady.mean(cpu, waits == waits))
+        node.core_wait = float(steady.mean(waits)) / busy_cores if busy_cores > 0 else 0
     threads = node.usage.cpu_cores_allocated or node.usage.whole_node.logical_cores or math.nan
     crowded = (runnable >= _CROWDED * allowed) & (allowed > 0) & (allowed <= threads - 1)
     crowded &= ~(cpu >= 0.9 * node.cores)

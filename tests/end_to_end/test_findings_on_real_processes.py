@@ -63,6 +63,7 @@ def test_a_real_leak_is_found_and_the_closing_report_follows_the_configuration(t
 
 @pytest.mark.full
 @pytest.mark.root
+@pytest.mark.alone  # a program that waits for cores is not told to ask for fewer
 def test_a_real_serial_program_on_two_nodes(slurm, tool):
     spin = "import time\nend = time.monotonic() + 4\nwhile time.monotonic() < end: pass"
     slurm.run(f"omnistat-lite run --no-report --interval 0.1 -- python3 -c '{spin}'", "-N2 -c8")

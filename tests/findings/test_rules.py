@@ -329,6 +329,41 @@ def test_waiting_for_a_core_is_contention(cores, words):
     assert words in found.advice
 
 
+@pytest.mark.parametrize("threads", [2, 4, 16])
+def test_threads_that_together_get_one_core_are_not_serial_code(threads):
+    (found,) = Run().node(1, waits=1 - 1 / threads).findings()
+    assert (found.rule, found.request) == ("cpu-contention", None)
+    assert found.wasted_core_hours == near(threads - 1)
+
+
+def test_threads_that_hardly_get_a_core_are_told_all_of_their_wait():
+    (found,) = Run().node(0.16, waits=0.92).findings()
+    assert (found.rule, percent_in(found)) == ("cpu-contention", 92)
+
+
+def test_a_process_that_mostly_sleeps_does_not_suffer_from_contention():
+    assert "cpu-contention" not in Run().node(0.03, waits=0.5, read=1e8).rules()
+
+
+def test_a_serial_program_on_a_crowded_node_has_both_faults_and_each_loss_counts_once():
+    found = {each.rule: each for each in Run().node(0.4, waits=0.6).findings()}
+    assert {rule: each.wasted_core_hours for rule, each in found.items()} == {
+        "serial-code": near(15),
+        "cpu-contention": near(0.6),
+    }
+    assert [each.request for each in found.values()] == [None, None]
+
+
+def test_no_fewer_cores_are_advised_while_another_node_waits_for_its_own():
+    found = {each.rule: each.request for each in Run().node(6, waits=0.5).node(6, waits=0).findings()}
+    assert (found["cpu-contention"], found["low-cpu-use"]) == (None, None)
+
+
+def test_the_cores_that_are_advised_include_those_that_were_waited_for():
+    (found,) = Run().node(6, waits=0.15).findings()
+    assert (found.rule, tuple(found.request)) == ("low-cpu-use", ("cores", 7))
+
+
 def test_a_leak_says_when_it_would_hit_the_limit():
     (found,) = Run().node(gibibytes=lambda time: 16 + time / 112.5).findings()
     assert found.rule == "memory-growth"

@@ -36,19 +36,24 @@ class SerialCode(Rule):
             f"{found.who} ran on one core of {show(fmean(node.cores for node in nodes), 'cores')}.",
             "Turn on the program's threads or ranks, such as with OMP_NUM_THREADS.",
         )
+        if any(map(seen.waits_for_cores, nodes)):  # that part of the loss is the next rule's
+            found.core_seconds = sum((n.cores - n.with_waits(n.cpu)) * n.seconds for n in nodes)
+            found.explains = [node for node in nodes if not seen.waits_for_cores(node)]
+            return cite_lines(found)
         return cite_lines(found.ask_for("cores", 1))
 
     def _is_serial(self, node: NodeEvidence) -> bool:
-        # On a crowded machine a process that always wants a core gets only part of one.
-        wanted = node.cpu >= _ONE_CORE[0] or node.runnable >= _ONE_CORE[0]
-        return node.cores >= 2 and wanted and max(node.cpu, node.usual_cpu) <= _ONE_CORE[1]
+        # On a crowded machine a thread that always wants a core gets only part of one.
+        wants_one = node.with_waits(node.cpu) >= _ONE_CORE[0] or node.runnable >= _ONE_CORE[0]
+        most = max(node.with_waits(node.cpu), node.usual_cpu)
+        return node.cores >= 2 and wants_one and most <= _ONE_CORE[1]
 
 
 class CpuContention(Rule):
     """The job's threads had work to do, but often found no free core. They had to wait for
     {contention_percent} of the time in which they needed one. Example: "The job's threads waited for a core
-    for 50% of the time." Run no more threads than there are cores. Ignore it if you have measured that more
-    threads are faster.
+    for 50% of the time." Run no more threads than there are cores. Such a job is never told to ask for fewer
+    cores. Ignore it if you have measured that more threads are faster.
     """
 
     name = "cpu-contention"
@@ -58,16 +63,14 @@ class CpuContention(Rule):
     def check(self, seen: Evidence) -> Found | None:
         if not (measured := [node for node in seen.steady_nodes() if node.core_wait >= 0]):
             raise NotChecked("they were not recorded")
-        if not (
-            nodes := [node for node in measured if 100 * node.core_wait >= seen.limits.contention_percent]
-        ):
+        if not (nodes := list(filter(seen.waits_for_cores, measured))):
             return None
         seen.need_all_cpu_time()  # it tells too many threads from other jobs' competition
         waits, worst = fmean(node.core_wait for node in nodes), max(nodes, key=lambda node: node.core_wait)
         found = Found("info", nodes, explains=nodes)
         gpus = [gpu for node in nodes for gpu in node.working_gpus if gpu.seconds]
         if not gpus or min(gpu.busy for gpu in gpus) < _FED_PERCENT:
-            wanted = [(n, min(n.cpu / max(1 - n.core_wait, 0.01), n.cores)) for n in nodes if n.cores > 0]
+            wanted = [(n, min(n.with_waits(n.cpu), n.cores)) for n in nodes if n.cores > 0]
             found.core_seconds = sum(max(cores - node.cpu, 0) * node.seconds for node, cores in wanted)
             found.severity = by_share(waits, warning=0.3, critical=math.inf)
         found.say(
@@ -112,8 +115,10 @@ class LowCpuUse(Rule):
         )
         # Fewer cores than its busy stretches use would make the job longer.
         busiest = max(nodes, key=lambda node: node.high_cpu)
-        if busiest.high_cpu >= 0 and (enough := max(math.ceil(busiest.high_cpu), 1)) <= 0.85 * busiest.cores:
-            found.ask_for("cores", busiest.as_granted(enough))
+        if busiest.high_cpu >= 0 and not any(map(seen.waits_for_cores, seen.nodes)):
+            enough = max(math.ceil(busiest.high_cpu), round(busiest.with_waits(busiest.high_cpu)), 1)
+            if enough <= 0.85 * busiest.cores:
+                found.ask_for("cores", busiest.as_granted(enough))
         return cite_lines(found)
 
 

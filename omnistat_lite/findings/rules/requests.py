@@ -9,7 +9,6 @@ from omnistat_lite.findings.evidence import PART_OF_THE_JOB, Evidence, NotApplic
 from omnistat_lite.findings.found import Found
 from omnistat_lite.findings.rule import Rule
 from omnistat_lite.findings.rules.binding import BadBinding
-from omnistat_lite.findings.rules.cpu_use import CpuContention
 from omnistat_lite.findings.rules.gpu_waits import StarvedGpu
 from omnistat_lite.findings.rules.memory import GIB, MemoryGrowth, MemoryLimit
 
@@ -86,7 +85,9 @@ class CpuRequest(Rule):
     def check(self, seen: Evidence) -> Found | None:
         seen.our_gpus()
         _need_a_full_run(seen, all(node.cores > 0 for node in seen.nodes))
-        if seen.found.keys() & {StarvedGpu.name, BadBinding.name, CpuContention.name}:
+        if seen.found.keys() & {StarvedGpu.name, BadBinding.name} or any(
+            map(seen.waits_for_cores, seen.nodes)
+        ):
             raise NotApplicable("the job should first use the cores that it has")
         seen.need_all_cpu_time()
         busiest = max(seen.steady_nodes(), key=lambda node: node.high_cpu if node.high_cpu >= 0 else -1)
