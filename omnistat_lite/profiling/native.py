@@ -117,17 +117,19 @@ class Observation:
     def glance(self) -> None:
         """Note what it waits for, if it does."""
         with contextlib.suppress(OSError, IndexError):
-            state = read_small(f"{self._task}/stat").rpartition(b")")[2][1:2]
-            if state not in (b"S", b"D"):
+            state = read_small(f"{self._task}/stat").rpartition(b")")[2][1:2].decode()
+            if state not in ("S", "D", "I"):
                 return
-            channel, frame = read_small(f"{self._task}/wchan").decode(errors="replace"), _NOWHERE
-            with contextlib.suppress(OSError, ValueError):  # the line's last word is the program counter
-                address = int(read_small(f"{self._task}/syscall").split()[-1], 16)
-                frame = self._symbols.frame(self._memo.code, address)
-            doing = states.blocked_state(frame.function, channel, state == b"D", self.target.mpi)
-            self._glances[
-                doing, frame if frame.function or channel == "0" else Frame(channel, "[kernel]")
-            ] += 1
+            channel = read_small(f"{self._task}/wchan").decode(errors="replace")
+            frame, opened_as = _NOWHERE, ""
+            with contextlib.suppress(OSError, ValueError):
+                # The call's number and its arguments come first, and the program counter last.
+                _, first, *_, address = read_small(f"{self._task}/syscall").split()
+                frame = self._symbols.frame(self._memo.code, int(address, 16))
+                opened_as = os.readlink(f"{self._task}/fd/{int(first, 16)}")
+            wait = states.Wait(state, channel, frame.function, opened_as)
+            where = frame if frame.function or channel == "0" else Frame(channel, "[kernel]")
+            self._glances[states.blocked_state(wait, self.target.mpi), where] += 1
 
     def finish(self) -> list[tuple[Stack, int, float]]:
         """Each stack with its count of samples, and its share of the time."""

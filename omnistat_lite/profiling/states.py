@@ -6,6 +6,7 @@ import functools
 import os
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from omnistat_lite.journal.profile import COMPUTE, GPU, IO, MPI, SLEEP, Frame
 
@@ -21,8 +22,8 @@ _THREAD_LIBRARY = re.compile(r"lib(gomp|omp|iomp5|nvomp)[.-]")
 _COPY_CALLS = {"process_vm_readv", "process_vm_writev"}
 _WAIT_CALLS = {"sched_yield", "poll", "ppoll", "select", "epoll_wait", "epoll_pwait", "recv", "recvmsg"}
 _TRANSPORT = re.compile(
-    r"mca_|lib(open-pal|open-rte|mca_|pmix|ucp|uct|ucs|ucm|ucc|hcoll|fabric|psm|cxi|ibverbs|mlx5|efa|xpmem|event)"
-    r"|.*-fi\.so"
+    r"h?mca_|.*-fi\.so|lib(open-pal|open-rte|mca_|pmix|pmi2?\.|pals\.|ucp|uct|ucs|ucm|ucc|hcoll|sharp_coll"
+    r"|fabric|psm|cxi|ibverbs|mlx5|efa|xpmem|event)"
 )
 _MPI_FUNCTION = re.compile(r"P?MPI[A-Z]*_|ompi_|opal_|mca_")  # where MPI is linked into the program
 _SYSTEM = re.compile(r"lib(c|pthread|rt)[.-]|ld-|\[vdso\]")
@@ -35,11 +36,22 @@ _POLL_CALL = re.compile(
     r"|pthread_(spin|mutex|rwlock)_\w+|errno_location|tls_get_addr|getpid)"
 )
 _FILE_WAIT = re.compile(
-    r"pipe_write|io_schedule|folio_|wait_on_page|dirty_pages|nfs|rpc_|ptlrpc|osc_|cl_|ll_|fuse"
+    r"(^|_)(pipe_write|io_schedule|folio_|wait_on_page|dirty_pages|nfs|rpc_|fuse|request_wait_answer"
+    r"|ptlrpc|osc_|cl_|ll_|ldlm_|obd_)"
 )
 _PEER_WAIT = re.compile(r"poll|select|sk_wait|tcp_|wait_woken")
 _OTHER_WAIT = re.compile(r"pipe_|unix_|tty_|eventfd|sleep|futex|do_wait")
-_GPU_WAIT = re.compile(r"kfd_|amdgpu|dma_fence|^_?nv|^os_|uvm_")
+_NO_FILE = re.compile(r"socket:|pipe:|anon_inode:|/dev/(?!shm/)")
+_GPU_WAIT = re.compile(r"kfd_|amdgpu|dma_fence|^_?nv(?!me)|^os_|uvm_")
+
+
+class Wait(NamedTuple):
+    """What /proc says of a blocked thread. The last two are empty where the site hides them."""
+
+    state: str  # the kernel's letter
+    channel: str  # the kernel's function in which it sleeps
+    function: str = ""  # the program's call
+    opened_as: str = ""  # what the call's first argument is open on, if it is a descriptor
 
 
 @functools.lru_cache(1024)
@@ -58,15 +70,17 @@ def running_state(frame: Frame, in_mpi_program: bool) -> str:
     return POLLING if library == "[vdso]" or _POLL_CALL.fullmatch(frame.function) else COPYING
 
 
-def blocked_state(function: str, channel: str, on_disk: bool, in_mpi_program: bool) -> str:
-    """`function` is empty where the site hides it. `channel` is the kernel's name for the wait."""
-    if _GPU_WAIT.search(channel):
+def blocked_state(wait: Wait, in_mpi_program: bool) -> str:
+    """What a blocked thread waits for. A wait for an event, a peer or a terminal is not I/O."""
+    if _GPU_WAIT.search(wait.channel):
         return GPU
-    if on_disk or _FILE_WAIT.search(channel):
+    if wait.state in ("D", "I") or _FILE_WAIT.search(wait.channel):  # Lustre waits in state I
         return IO
-    if _PEER_WAIT.search(channel) or _PEER_WAIT.search(function):
-        return MPI if in_mpi_program else SLEEP
-    return IO if _FILE_CALL.fullmatch(function) and not _OTHER_WAIT.search(channel) else SLEEP
+    on_file = _FILE_CALL.fullmatch(wait.function) and not _NO_FILE.match(wait.opened_as)
+    if on_file and not _OTHER_WAIT.search(wait.channel):
+        return IO
+    on_peer = _PEER_WAIT.search(wait.channel) or _PEER_WAIT.search(wait.function)
+    return MPI if on_peer and in_mpi_program else SLEEP
 
 
 def by_state(seen: Counter[Place]) -> Counter[str]:

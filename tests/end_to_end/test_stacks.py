@@ -169,6 +169,27 @@ def test_lammps_agrees_with_its_own_timing_table(slurm, tool, filled):
     assert "LAMMPS_NS::PairLJCut::compute" in [each["function"] for each in summary["hotspots"][:3]]
 
 
+WAITS = [
+    "select.epoll().poll()",
+    "select.poll().poll()",
+    "select.select([], [], [])",
+    "ends = socket.socketpair(); os.read(ends[0].fileno(), 1)",
+    "os.read(os.openpty()[1], 1)",
+    "os.read(ctypes.CDLL(None).timerfd_create(1, 0), 8)",
+    "os.read(ctypes.CDLL(None).inotify_init(), 999)",
+]
+
+
+def test_a_wait_for_an_event_is_not_io(tool):
+    for number, call in enumerate(WAITS):
+        program = f"import ctypes, os, select, signal, socket; signal.alarm(5); {call}"
+        (tool.folder / f"wait{number}.py").write_text(program)
+    tool("run", "--no-report", "sh", "-c", "for each in wait*.py; do python3 $each & done; wait")
+    split = tool.report()["time_split"]
+    assert split["io"] < 5  # a wait of one of the seven would be 14
+    assert split["sleep"] > 60
+
+
 def test_a_wrong_rate_is_refused_with_the_fix(tool):
     assert (
         "write auto, off, or the samples a second" in tool("run", "--stacks", "5000", "true", status=2).stderr

@@ -64,6 +64,10 @@ def test_an_address_gets_the_name_that_the_linker_knows_it_by(name):
         ("", "/opt/cray/libmpi_gnu_123.so.12", "mpi"),
         ("ofi_cq_progress", "/lib/libfabric.so.1", "mpi"),
         ("MPIDI_progress_test", "/home/ada/static_app", "mpi"),
+        ("", "/opt/hcoll/lib/hcoll/hmca_bcol_ucx_p2p.so", "mpi"),
+        ("", "/opt/sharp/lib/libsharp_coll.so.5", "mpi"),
+        ("", "/opt/cray/pe/lib64/libpmi2.so.0", "mpi"),
+        ("", "/opt/cray/pals/lib/libpals.so.0", "mpi"),
         ("mpi_setup", "/home/ada/app", "compute"),
         ("", "/lib/libcuda.so.550.1", "gpu_wait"),
         ("", "/lib/libmpfr.so.6", "compute"),
@@ -75,12 +79,37 @@ def test_a_function_tells_what_a_thread_does(function, library, state):
     assert states.running_state(Frame(function, library), True) == state
 
 
+@pytest.mark.parametrize(
+    ("wait", "state"),
+    [
+        (states.Wait("S", "do_epoll_wait"), "sleep"),
+        (states.Wait("S", "poll_schedule_timeout.constprop.0", "poll"), "sleep"),
+        (states.Wait("S", "wait_woken", "read", "socket:[71]"), "sleep"),
+        (states.Wait("S", "wait_woken", "read", "/dev/pts/3"), "sleep"),
+        (states.Wait("S", "wait_woken"), "sleep"),
+        (states.Wait("S", "pipe_read", "read", "/home/ada/fifo"), "sleep"),
+        (states.Wait("S", "anon_pipe_write", "write", "pipe:[72]"), "io"),
+        (states.Wait("D", "nvme_poll"), "io"),
+        # These are Lustre's.
+        (states.Wait("I", "wait_woken"), "io"),
+        (states.Wait("S", "wait_woken", "read", "/lustre/ada/mesh"), "io"),
+        (states.Wait("S", "wait_woken", "open64"), "io"),
+        (states.Wait("S", "ldlm_completion_ast"), "io"),
+        (states.Wait("S", "obd_get_mod_rpc_slot"), "io"),
+        (states.Wait("S", "ll_file_read_iter"), "io"),
+    ],
+)
+def test_the_kernels_account_of_a_wait_tells_storage_from_other_waits(wait, state):
+    assert states.blocked_state(wait, in_mpi_program=False) == state
+
+
 def test_two_counters_run_together():
     """No test machine has hardware counters, so two of the kernel's clocks stand in for them."""
-    pair, began = perf.CounterPair(threading.get_native_id(), (1, 1), perf.CPU_CLOCK), time.thread_time()
-    while time.thread_time() < began + 0.2:
-        sum(range(10_000))
-    assert pair.finish() == pytest.approx([2e8, 2e8], rel=0.3)
+    for _ in range(10):  # each is brief, so that some pass without a context switch
+        pair, began = perf.CounterPair(threading.get_native_id(), (1, 1), perf.CPU_CLOCK), time.thread_time()
+        while (seconds := time.thread_time() - began) < 0.02:
+            sum(range(10_000))
+        assert pair.finish() == pytest.approx([1e9 * seconds] * 2, rel=0.3)
 
 
 @pytest.mark.parametrize(
