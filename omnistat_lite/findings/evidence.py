@@ -31,7 +31,7 @@ PART_OF_THE_JOB = "this report covers a part of the job"
 SHARED = "it shared its allocation with other tasks"
 EXPLAINED = "another finding explains it"
 _LEAST_TRACED_SECONDS = 1.0
-_LEAST_WAITING_CORES = 0.1
+_AWAKE_CORES = 0.2
 
 
 class NotChecked(Exception):
@@ -241,10 +241,7 @@ class Evidence:
 
     def waits_for_cores(self, node: NodeEvidence) -> bool:
         # A mostly sleeping process may wait for most of the little that it runs.
-        waiting_cores = node.with_waits(node.cpu) - node.cpu
-        return (
-            100 * node.core_wait >= self.limits.contention_percent and waiting_cores >= _LEAST_WAITING_CORES
-        )
+        return 100 * node.core_wait * min(node.cpu / _AWAKE_CORES, 1) >= self.limits.contention_percent
 
     def ending(self) -> str:
         if not self.whole:

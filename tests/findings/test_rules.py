@@ -342,11 +342,11 @@ def test_threads_that_hardly_get_a_core_are_told_all_of_their_wait():
 
 
 def test_a_process_that_mostly_sleeps_does_not_suffer_from_contention():
-    assert "cpu-contention" not in Run().node(0.03, waits=0.5, read=1e8).rules()
+    assert "cpu-contention" not in Run().node(0.01, waits=0.98, read=1e8).rules()
 
 
 def test_a_serial_program_on_a_crowded_node_has_both_faults_and_each_loss_counts_once():
-    found = {each.rule: each for each in Run().node(0.4, waits=0.6).findings()}
+    found = {each.rule: each for each in Run().node(0.4, runnable=1, waits=0.6).findings()}
     assert {rule: each.wasted_core_hours for rule, each in found.items()} == {
         "serial-code": near(15),
         "cpu-contention": near(0.6),

@@ -44,7 +44,7 @@ class SerialCode(Rule):
 
     def _is_serial(self, node: NodeEvidence) -> bool:
         # On a crowded machine a thread that always wants a core gets only part of one.
-        wants_one = node.with_waits(node.cpu) >= _ONE_CORE[0] or node.runnable >= _ONE_CORE[0]
+        wants_one = node.cpu >= _ONE_CORE[0] or node.runnable >= _ONE_CORE[0]
         most = max(node.with_waits(node.cpu), node.usual_cpu)
         return node.cores >= 2 and wants_one and most <= _ONE_CORE[1]
 
