@@ -8,6 +8,7 @@ import pytest
 from support.cluster import Cluster, Jobs
 from support.folders import open_folder
 from support.record import journal_samples, span_of, stored_count, tick_times
+from support.tool import SUPPORT
 from support.waiting import wait_for
 
 pytestmark = [pytest.mark.root, pytest.mark.xdist_group("sites")]
@@ -16,15 +17,7 @@ NODES = ["node1", "node2"]
 SRUN_PORTS = "61000-61999"  # above those that the kernel hands out
 CONTAINER = "unshare --user --map-current-user --pid --fork --mount --mount-proc"
 
-# Ends when the job's server has tried to scrape both nodes. The first scrape may begin as much as a minute
-# after the start, and one that gets no answer may take another minute to fail.
-AWAIT_SCRAPES = """
-    while ((SECONDS < 130)); do
-        omnistat-lite query 'max_over_time(up[5m])' --format json >up.json
-        grep -q node1 up.json && grep -q node2 up.json && break
-        sleep 1
-    done
-"""
+AWAIT_SCRAPES = 'python3 await_scrapes.py "$PWD/omnistat-data/$SLURM_JOB_ID" 2 >scrapes.json'
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +38,7 @@ def cluster(program_folder):
 
 @pytest.fixture
 def site(cluster, tool):
+    shutil.copy(SUPPORT / "await_scrapes.py", tool.folder)
     yield Jobs(cluster, tool)
     cluster.cancel_all()
 
@@ -65,8 +59,7 @@ def whole_report(tool, nodes=NODES, state="finished"):
 
 
 def scraped(tool):
-    result = json.loads((tool.folder / "up.json").read_text())["result"]
-    return {each["metric"]["instance"]: each["value"][1] == "1" for each in result}
+    return json.loads((tool.folder / "scrapes.json").read_text())
 
 
 @pytest.fixture
@@ -100,7 +93,7 @@ def test_nodes_are_scraped_without_their_names_and_past_the_jobs_proxy(site, too
     )
     assert {"x1000c0", "x1000c1.site.invalid", "unresolved"} <= set(site.output(job).splitlines())
     assert "warning" not in site.output(job)
-    assert scraped(tool) == {"node1": True, "node2": True}
+    assert scraped(tool) == {"scraped": NODES, "failed": 0}
     requests = [line for line in (tool.folder / "proxy.log").read_text().splitlines() if '"' in line]
     assert [line.split('"')[1] for line in requests] == ["GET http://application.invalid/ HTTP/1.1"]
     whole_report(tool)
@@ -144,7 +137,7 @@ def test_a_firewall_stops_the_scrapes_but_the_report_is_whole(firewall, site, to
     if files == "unshared":
         hide_data_from_node2(site, tool)
     site.run(f"omnistat-lite start\n{AWAIT_SCRAPES}\nomnistat-lite stop")
-    assert scraped(tool) == {"node1": True, "node2": False}
+    assert scraped(tool) == {"scraped": ["node1"], "failed": 1}
     whole_report(tool)
 
 

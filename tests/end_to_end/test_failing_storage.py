@@ -55,7 +55,7 @@ def fill(folder):
 
 
 def folder_named_in(done):
-    (line,) = done.stderr.splitlines()
+    (line,) = done.stderr.removeprefix("\n").splitlines()  # the job may have left a line unfinished
     assert done.stdout == "out\n"
     return Path(re.search(r"(?:goes to|data is in) (\S+)", line)[1])
 
