@@ -243,7 +243,8 @@ def test_a_wrong_value_in_the_facts_is_named(tmp_path, key):
     folder.save(Job("17", "me", "local", {"node": Allocation()}), Settings())
     record = json.loads(folder.facts.read_text())
     for value in (10**30, float("nan"), [[]], {"node": 1}):
-        folder.facts.write_text(json.dumps(record | {key: value}))
+        wrong = {"versions": {"omnistat-lite": value}} if key == "version" else {key: value}
+        folder.facts.write_text(json.dumps(record | wrong))
         with pytest.raises(OmnistatError, match=rf"job\.json.*{key} is not"):
             folder.load()
 
