@@ -93,7 +93,8 @@ class GpuMemoryGrowth(Rule):
         if not growing:
             return None
         left = {gpu: max(fitted(gpu) - growth.last, 0) / growth.rate for gpu, growth in growing.items()}
-        growth = growing[worst := min(growing, key=left.__getitem__)]
+        worst = min(growing, key=left.__getitem__)
+        growth = growing[worst]
         found = _forecast(seen, growth, left[worst], fitted(worst))
         found.gpus = dict.fromkeys(growing, Loss())
         found.say(
