@@ -79,7 +79,7 @@ def test_a_faint_life_is_seen(tmp_path, mode, sign):
     ],
 )
 def test_a_hung_program_shows_no_life_for_all_its_heartbeat(tmp_path, mode):
-    with resting(tmp_path, mode, works=0.6) as (program, watch):
+    with resting(tmp_path, mode, works=0.9) as (program, watch):
         assert [signs_in(watch, program.pid) for _ in range(2)] == [set(), set()]
     assert (tmp_path / "log").stat().st_size > 60 or mode != "heartbeat-in-log"
 
@@ -97,7 +97,7 @@ def test_slow_progress_is_not_taken_for_a_heartbeat(tmp_path, mode):
     ("waits", "age", "sign"), [(True, 0, "bytes"), (False, 1, "doubtful"), (None, 0, "doubtful")]
 )
 def test_a_writer_is_no_heartbeat_if_the_worker_may_be_waiting_for_it(tmp_path, waits, age, sign):
-    with resting(tmp_path, "joined-writer", works=0.3) as (program, watch):
+    with resting(tmp_path, "joined-writer", works=0.9) as (program, watch):
         slices = watch.last.threads[program.pid].slices - age
         time.sleep(0.6)
         joins = {} if waits is None else {program.pid: Join(slices, waits)}
