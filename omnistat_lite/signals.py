@@ -7,6 +7,7 @@ import signal
 
 # What they send to a whole job before they end it, and what they send only as a warning.
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
+STOP_SIGNALS = (*ENDING_SIGNALS, signal.SIGINT, signal.SIGQUIT)  # at which we make haste
 WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGQUIT)
 NOTICES = (*ENDING_SIGNALS, *WARNING_SIGNALS, signal.SIGINT)
 # `run` learns from a helper of its own whether a signal went to the whole job. This is how it is known.

@@ -17,6 +17,7 @@ from omnistat_lite import marks, metrics
 from omnistat_lite.cli import completion, options
 from omnistat_lite.errors import OmnistatError, UsageError, describe, tell, warn
 from omnistat_lite.process import adopt_orphans, in_background, set_name, uptime, within
+from omnistat_lite.signals import STOP_SIGNALS
 from omnistat_lite.supervisor.application import Application
 
 if TYPE_CHECKING:
@@ -202,7 +203,7 @@ def _add_own(scratch: Path, plan: Plan, node: str, application: Application) -> 
     thread = in_background(add)
     while thread.is_alive() and time.monotonic() < deadline:
         thread.join(0.2)
-        if application.take_signals():
+        if application.take_signals(numbers=STOP_SIGNALS):
             deadline = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
     if failure := results[0] if results else "there was no time to add it":
         raise OmnistatError(failure)

@@ -14,7 +14,7 @@ import signal
 from collections.abc import Callable, Sequence
 
 from omnistat_lite.errors import tell
-from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, WITNESS, WITNESS_VARIABLE
+from omnistat_lite.signals import NOTICES, STOP_SIGNALS, WITNESS, WITNESS_VARIABLE
 
 TYPE_CHECKING = False  # a small memory limit leaves no room for `typing` and all that it imports
 if TYPE_CHECKING:
@@ -135,11 +135,7 @@ class Application:
         with contextlib.suppress(OSError):
             witness = _Witness()
         # Without us, these would have ended the command before it could do anything.
-        if (
-            fatal := (signal.sigpending() & {*ENDING_SIGNALS, signal.SIGINT, signal.SIGQUIT})
-            - self._ignored
-            - self._mask
-        ):
+        if fatal := (signal.sigpending() & set(STOP_SIGNALS)) - self._ignored - self._mask:
             self.status = -min(fatal)
             self.take_signals()
             if witness:

@@ -20,7 +20,7 @@ from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.process import Clock, our_command, tied_to_us, within
-from omnistat_lite.signals import ENDING_SIGNALS
+from omnistat_lite.signals import STOP_SIGNALS
 from omnistat_lite.store.scratch import sweep
 from omnistat_lite.supervisor.application import Application
 from omnistat_lite.supervisor.control import Line, Status
@@ -30,7 +30,6 @@ from omnistat_lite.supervisor.session import Session, SupervisorKilled
 REPORT_SECONDS = 120.0
 HURRIED_SECONDS = 10.0  # schedulers allow about 30 s between their first signal and the kill
 _LEAST_SECONDS = 1.0
-_STOPS = {*ENDING_SIGNALS, signal.SIGINT, signal.SIGQUIT}
 # A report and its VictoriaMetrics were measured to need 40 MiB for a short job's text, 80 MiB for 10,000
 # ticks and 163 MiB for 173,000, and 68 MiB more for a PDF. These leave room for the programs' own pages.
 _TEXT_BYTES, _PDF_BYTES = 96 << 20, 72 << 20
@@ -91,7 +90,7 @@ def _report(application: Application, closed: Status, settings: str) -> None:
     later = f"omnistat-lite report --data {shlex.quote(closed.folder)}"
     # The script may have lines left to run, so the report takes no more than half of what time there is.
     left = math.inf if closed.seconds_left is None else closed.seconds_left / 2
-    told = closed.hurry or not application.take_signals().isdisjoint(_STOPS)
+    told = closed.hurry or not application.take_signals().isdisjoint(STOP_SIGNALS)
     hurried = told or left < HURRIED_SECONDS
     seconds = HURRIED_SECONDS if told else min(left, REPORT_SECONDS)
     limit = MemoryLimit.find()
@@ -114,7 +113,7 @@ def _report(application: Application, closed: Status, settings: str) -> None:
         command, stdin=subprocess.DEVNULL, stdout=2, stderr=2, preexec_fn=tied_to_us()
     ) as child:
         deadline = time.monotonic() + seconds
-        stops = {signal.SIGINT} if told else _STOPS  # at a time limit, SLURM sends its TERM twice
+        stops = {signal.SIGINT} if told else STOP_SIGNALS  # at a time limit, SLURM sends its TERM twice
         while child.poll() is None:
             if not application.take_signals(0.2).isdisjoint(stops) or time.monotonic() > deadline:
                 child.kill()

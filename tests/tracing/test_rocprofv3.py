@@ -390,6 +390,17 @@ def test_the_imports_work_is_not_the_jobs(tool):
     assert node["read_bytes"] < size
 
 
+@pytest.mark.full
+def test_an_import_that_takes_long_is_not_cut_short(tool):
+    rows = (dispatch(n, "k", 10**9 + n, 7) for n in range(100_000))
+    write_csv(tool.folder / "made/kernel_trace.csv", KERNEL_COLUMNS, rows)
+    script = """omnistat-lite trace -- sh -c 'cp -r made $ROCPROF_OUTPUT_PATH' &
+        until ls -l /proc/$!/fd 2>&1 | grep -q kernel_trace; do sleep 0.05; done
+        sleep 0.3; kill -STOP $!; sleep 6; kill -CONT $!; wait"""
+    tool("run", "--no-report", "sh", "-c", script, env=rocprofv3.install(tool))
+    assert totals(tool.job_folder, COUNT) == {(): 100_000}
+
+
 @pytest.mark.root
 def test_each_slurm_rank_lands_under_its_own_node(slurm, tool):
     script = "omnistat-lite run --no-report -- srun sh -c 'exec omnistat-lite trace -- $APP 1'"
