@@ -5,6 +5,13 @@ import os
 import site
 import sys
 
+# What stays beside the application, each with the standard modules that it alone seldom needs
+RESIDENT = {
+    "supervisor.machine": [],
+    "collector.node": ["glob"],
+    "collector.vendor_child": ["glob", "shlex", "subprocess"],
+}
+
 if __name__ == "__main__":
     packages = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     if packages not in sys.path:
@@ -13,7 +20,7 @@ if __name__ == "__main__":
         # Outside a virtual environment pip may have counted on the user's packages. They come last.
         sys.path.append(site.getusersitepackages())
     module = sys.argv.pop(1)
-    if module in ("supervisor.machine", "collector.node", "collector.vendor_child"):
-        importlib.import_module("omnistat_lite.slim").defer_standard_modules()
+    if module in RESIDENT:
+        importlib.import_module("omnistat_lite.slim").defer_standard_modules(*RESIDENT[module])
         importlib.import_module("omnistat_lite.process").refuse_huge_pages()
     importlib.import_module(f"omnistat_lite.{module}").main()

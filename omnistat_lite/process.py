@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import socket
-import struct
 import sys
 import threading
 import time
@@ -94,12 +92,6 @@ def ancestors() -> Iterator[Stat]:
     while stat:
         yield stat
         stat = read_stat(stat.parent)
-
-
-def peer_of(connection: socket.socket) -> tuple[int, bool]:
-    """The pid at the other end of a Unix socket, and whether that process is this user's."""
-    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return pid, uid == os.geteuid()
 
 
 def pid_space() -> str:

@@ -34,8 +34,8 @@ class _Inspect(_Deferred):
         return vars(of).get("__annotations__", {})
 
 
-def defer_standard_modules() -> None:
-    for name in _SELDOM_USED:
+def defer_standard_modules(*others: str) -> None:
+    for name in (*_SELDOM_USED, *others):
         sys.modules.setdefault(name, _Deferred(name))
     if "inspect" not in sys.modules:
         sys.modules["inspect"] = _Inspect("inspect")

@@ -88,7 +88,7 @@ stop_on = click.option(
 )
 scheduler = click.option(
     "--scheduler",
-    type=click.Choice([kind.name for kind in rms.SCHEDULERS]),
+    type=click.Choice(rms.SCHEDULERS),
     help="The scheduler that runs this job. [default: detected]",
 )
 strict = click.option(

@@ -9,7 +9,7 @@ import socket
 import time
 import zlib
 
-from omnistat_lite.process import peer_of
+from omnistat_lite.peers import peer_of
 
 _PATIENCE_SECONDS = 3.0
 

@@ -24,7 +24,6 @@ from omnistat_lite.collector.ending import Ending
 from omnistat_lite.collector.headroom import Headroom, why_lean
 from omnistat_lite.collector.instance_lock import take_lock
 from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE, Plan
-from omnistat_lite.collector.sender import Sender
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import describe
@@ -40,6 +39,7 @@ from omnistat_lite.sources.base import Context
 
 if TYPE_CHECKING:
     from omnistat_lite.collector.kernel_recorder import KernelRecorder
+    from omnistat_lite.collector.sender import Sender
     from omnistat_lite.collector.service import Service
 
 _LATE_BATCH_SECONDS = 0.2
@@ -116,6 +116,8 @@ class _NodeCollector:
         target, warning = (service.target, service.warning) if service else (None, None)
         self._uplink.send(messages.Ready(os.getpid(), target, warning or unpinned))
         if self._plan.settings.external_victoria and service:
+            from omnistat_lite.collector.sender import Sender
+
             self._sender = Sender(self._plan.settings, self._plan.job, self._segment.path)
         self._sample_stacks()
         gc.freeze()  # what has been loaded stays, and need not be searched again

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+FALLBACK_PREFIX = "omnistat-data-"  # of a fallback folder's name
 _PREFIX = "elsewhere"
 
 

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from omnistat_lite import marks, metrics
-from omnistat_lite.process import peer_of, read_stat, uptime
+from omnistat_lite.peers import peer_of
+from omnistat_lite.process import read_stat, uptime
 from omnistat_lite.sources.base import Context, Row, Source
 from omnistat_lite.sources.mark_sums import MarkSums
 from omnistat_lite.sources.usage.table import Role

@@ -16,13 +16,12 @@ from omnistat_lite.errors import OmnistatError, warn
 from omnistat_lite.job.ending import may_still_run
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import NO_FOLDER, JobFolder, Recording, survey
-from omnistat_lite.job.signposts import Signpost, signposts_in
+from omnistat_lite.job.signposts import FALLBACK_PREFIX, Signpost, signposts_in
 from omnistat_lite.journal.profile import ProfileReader
 from omnistat_lite.journal.segment import list_segments
 from omnistat_lite.process import short_hostname, within
 from omnistat_lite.store.scratch import temporary_folders
 
-FALLBACK_PREFIX = "omnistat-data-"
 _PATIENCE_SECONDS = 2.0  # the data folder may still be stalled
 _UNSEEN = "Part of this job's record is in {}, which cannot be read from here, so its samples may be missing."
 _BREAKS_OFF = (

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Union, get_args
 
-from omnistat_lite.process import peer_of
+from omnistat_lite.peers import peer_of
 
 _MAX_MESSAGE_BYTES = 1 << 20
 

@@ -19,12 +19,11 @@ from omnistat_lite.errors import OmnistatError, describe, printable
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder, replacing
 from omnistat_lite.job.recovery import copy_of_facts
-from omnistat_lite.job.signposts import Signpost
+from omnistat_lite.job.signposts import FALLBACK_PREFIX, Signpost
 from omnistat_lite.journal.block import Block, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, confirm, list_segments, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
 from omnistat_lite.process import Clock, in_background, short_hostname, within
-from omnistat_lite.store.fallback import FALLBACK_PREFIX
 from omnistat_lite.store.scratch import temporary_folders
 from omnistat_lite.supervisor.shared_recording import SharedRecording
 

@@ -350,12 +350,17 @@ def test_the_three_recipes_in_a_copy_of_the_package(tool):
         (packages / settings).read_text().replace("    gap_percent:", f"    {threshold}\n    gap_percent:")
     )
     for path, listing, imported, entry in [
-        ("collector/core.py", "SOURCES", "sources import pressure", '("pressure", pressure.discover)'),
-        ("rms/__init__.py", "SCHEDULERS", "rms.spool import Spool", "Spool"),
+        (
+            "collector/core.py",
+            "SOURCES",
+            "from omnistat_lite.sources import pressure",
+            '("pressure", pressure.discover)',
+        ),
+        ("rms/__init__.py", "SCHEDULERS", "", '"spool"'),
     ]:
         assert {f"omnistat_lite/{path}", listing, entry} <= set(spans)
         module = packages / "omnistat_lite" / path
-        edit = rf"from omnistat_lite.{imported}\n\1{entry}, "
+        edit = rf"{imported}\n\1{entry}, "
         module.write_text(re.sub(rf"^({listing}\b[^=]*= [(\[])", edit, module.read_text(), flags=re.M))
 
     environ = prepare(tool) | {"SPOOL_JOB_ID": "7", "SPOOL_CORES": "2", "CUDA_VISIBLE_DEVICES": "0,1"}
