@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from omnistat_lite.config import values
 from omnistat_lite.config.foreign import is_foreign
 from omnistat_lite.config.ini import Entry, excerpt, read_ini
-from omnistat_lite.config.mistakes import NOT_UTF8, Mistake, keys_meant_by, nearest, unreadable
+from omnistat_lite.config.mistakes import NOT_UTF8, Mistake, keys_meant_by, nearest, why_unreadable
 from omnistat_lite.config.settings import COLLECTORS, KEYS, PROFILES
 from omnistat_lite.text import is_undecoded
 
@@ -20,6 +20,7 @@ PARSERS = {name: each.metadata["parse"] for name, each in KEYS.items()}
 PARSERS[ROCM_SMI] = values.switch
 _SECTIONS = {name: each.metadata["section"] for name, each in KEYS.items()} | {ROCM_SMI: COLLECTORS}
 _NAMING_FILES = (values.path, values.program, values.command)
+_MOST_GUESSES, _ANY_KEY = 100, frozenset(KEYS)
 _OVER_LINES = {values.command: Entry.command_line, values.networks: Entry.items}
 
 
@@ -40,10 +41,20 @@ class Layer:
     mistakes: list[Mistake] = field(default_factory=list)
     foreign: set[str] = field(default_factory=set)  # Omnistat's keys that have no effect here
 
+    @property
+    def is_flooded(self) -> bool:
+        """Whether it has so many mistakes that guessing what each one meant would delay the job."""
+        return len(self.mistakes) >= _MOST_GUESSES
+
+    def keys_meant_by(self, text: str) -> frozenset[str]:
+        return _ANY_KEY if self.is_flooded else keys_meant_by(text)
+
 
 def read_layer(file: str) -> Layer:
     contents = read_ini(file)
-    layer = Layer(mistakes=list(map(unreadable, contents.unreadable)))
+    layer = Layer()
+    for line in contents.unreadable:
+        layer.mistakes.append(Mistake(why_unreadable(line), layer.keys_meant_by(line.text)))
     for entry in contents.entries:
         if entry.section.startswith(PROFILES) and entry.key in ("counters", "sampling_mode"):
             continue  # `trace` reads them
@@ -72,13 +83,11 @@ def _is_ours(entry: Entry, layer: Layer) -> bool:
         fault = f"{entry.header.where}: [{entry.section[:100]}] is unknown; write [{section}]"
         layer.mistakes.append(Mistake(fault, consequence="Going on as if you had", refusable=False))
         return True
-    known = nearest(entry.key, _SECTIONS, cutoff=0) or ""
-    place = "" if _SECTIONS[known] == entry.section else f" in [{_SECTIONS[known]}]"
-    fault = (
-        f"{entry.where}: the key {excerpt(entry.key)} is unknown in [{entry.section[:100]}]; "
-        f"the nearest known one is {known}{place}"
-    )
-    layer.mistakes.append(Mistake(fault, keys_meant_by(entry.key), refusable=False))
+    fault = f"{entry.where}: the key {excerpt(entry.key)} is unknown in [{entry.section[:100]}]"
+    if not layer.is_flooded and (known := nearest(entry.key, _SECTIONS, cutoff=0)):
+        place = "" if _SECTIONS[known] == entry.section else f" in [{_SECTIONS[known]}]"
+        fault += f"; the nearest known one is {known}{place}"
+    layer.mistakes.append(Mistake(fault, layer.keys_meant_by(entry.key), refusable=False))
     return False
 
 
@@ -89,7 +98,7 @@ def _take(entry: Entry, layer: Layer) -> None:
             f"{line.where}: the indented line {excerpt(line.text)} continues {key}, which must fit on one "
             "line; write it as name = value, or put # before it"
         )
-        layer.mistakes.append(Mistake(fault, keys_meant_by(line.text) | {key}))
+        layer.mistakes.append(Mistake(fault, layer.keys_meant_by(line.text) | {key}))
     try:
         text = (read or Entry.value)(entry)
     except ValueError as fix:

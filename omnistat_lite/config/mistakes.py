@@ -51,9 +51,7 @@ def keys_meant_by(text: str) -> frozenset[str]:
     return frozenset(KEYS) if illegible else meant
 
 
-def unreadable(line: Line) -> Mistake:
+def why_unreadable(line: Line) -> str:
     form = "[omnistat.collectors]" if is_meant_as_section(line.text) else "name = value"
     fault = f"cannot read {excerpt(line.text)}; write it like {form}, or put # before it"
-    return Mistake(
-        f"{line.where}: {NOT_UTF8 if is_undecoded(line.text) else fault}", keys_meant_by(line.text)
-    )
+    return f"{line.where}: {NOT_UTF8 if is_undecoded(line.text) else fault}"

@@ -31,7 +31,7 @@ REPORT_SECONDS = 120.0
 HURRIED_SECONDS = 10.0  # schedulers allow about 30 s between their first signal and the kill
 _LEAST_SECONDS = 1.0
 # A report and its VictoriaMetrics were measured to need 40 MiB for a short job's text, 80 MiB for 10,000
-# ticks and 163 MiB for 173,000, and 68 MiB more for a PDF. These leave room for the programs' own pages.
+# ticks and 163 MiB for 173,000, and 72 MiB more for a PDF. These leave room for the programs' own pages.
 _TEXT_BYTES, _PDF_BYTES = 96 << 20, 72 << 20
 _BYTES_PER_TICK, _BYTES_PER_DEVICE = 1000, 60 << 10
 
