@@ -274,6 +274,7 @@ def test_an_older_job_with_lost_or_damaged_facts_is_reported_from_its_samples(to
     assert any("job.json is missing or damaged" in note for note in summary["notes"])
 
 
+@pytest.mark.full
 def test_a_job_that_has_lost_its_facts_has_the_same_report(tool):
     tool.shell(f"{RUN} sh -c 'sleep 0.5; exit 3'", status=3)
     before = tool.report()

@@ -116,6 +116,7 @@ for _ in $(seq 10); do sleep 0.2; done
 """
 
 
+@pytest.mark.full
 def test_a_cancelled_job_keeps_its_last_samples(flux, tool):
     end_early(flux, tool, "-N3", "until [ -e began ]; do sleep 0.1; done; flux cancel $id")
     assert tool.report()["job"]["ending"] == "cancelled"

@@ -149,6 +149,7 @@ def test_run_inside_srun_with_several_tasks_a_node(slurm, tool):
     assert stored_count(tool) == len(journal_samples(tool.job_folder))
 
 
+@pytest.mark.full
 def test_steps_are_listed_and_one_can_be_picked(slurm, tool):
     script = f"""
         omnistat-lite start --interval 0.25

@@ -235,6 +235,7 @@ def test_a_long_kernel_is_no_takeover_and_flushing_goes_on_after_it(tool):
     assert not any("CUPTI" in each["reason"] for each in summary["unavailable"])
 
 
+@pytest.mark.full
 def test_no_flush_is_under_way_when_the_profiler_shuts_cupti_down(tool):
     lines = [Run("k", 0, MS), until(1), "take over", "shut down"]
     Cuda(tool, [gpu()]).trace(*lines, env={"TEARDOWN_CUPTI": "1", "CUPTI_FLUSHES_SLOWLY": "1"})

@@ -135,6 +135,7 @@ def test_the_sequence_and_the_job_file_under_pbs(tool):
     assert [record[f"RMS_{key}"] for key in ("TYPE", "JOB_ID", "JOB_NUM_NODES")] == ["pbs", "41", 2]
 
 
+@pytest.mark.full
 def test_a_local_job_started_in_halves_has_its_markers_wherever_the_script_goes(tool):
     user = f"olt-{os.urandom(4).hex()}"  # names the annotation file, which must not be a real user's
     done = tool.shell(

@@ -30,7 +30,7 @@ def run_ranks(slurm, tool, mpi, mode, seconds, state="COMPLETED", flags=""):
 
 
 @cluster
-@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize("mpi", ["openmpi", pytest.param("mpich", marks=full)])
 def test_the_share_in_mpi_is_right_and_the_slow_rank_is_named(slurm, tool, mpi):
     summary, found, waits = run_ranks(slurm, tool, mpi, "slow", 12)
     assert {each["rank"]: each["mpi_percent"] for each in summary["ranks"]} == pytest.approx(waits, abs=8)

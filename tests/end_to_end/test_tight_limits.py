@@ -27,6 +27,7 @@ def test_under_a_low_ulimit_v_we_step_aside(tool, kibibytes):
     assert not tool.processes()
 
 
+@pytest.mark.full
 def test_under_a_ulimit_v_that_is_too_low_only_for_the_server_the_job_is_recorded(tool):
     done = tool.shell(f"ulimit -v 2000000; omnistat-lite run -- {COMMAND}", status=3)
     assert "does without a live server" in done.stderr

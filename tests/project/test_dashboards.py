@@ -139,6 +139,7 @@ def running(process):
             process.terminate()
 
 
+@pytest.mark.full
 def test_a_recorded_job_through_serve(tool):
     arguments = ("run", "--no-report", "--interval", "0.2", "--", tool.python, "-c", WORKLOAD)
     ticks = json.loads(tool(*arguments, env=simulate(tool)).stdout)

@@ -297,6 +297,7 @@ def test_unions_of_dispatches_in_any_order_equal_the_time_that_they_paint(dispat
     )
 
 
+@pytest.mark.full
 def test_an_imported_trace_is_narrowed_to_a_phase(tool):
     script = (
         "for name in a b; do omnistat-lite annotate $name; sleep 0.2; omnistat-lite trace -- $APP 1; done"

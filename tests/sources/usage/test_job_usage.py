@@ -41,6 +41,7 @@ def test_short_lived_processes_count_and_make_few_series(tool):
     assert len({name for _, name, _, _ in journal_samples(tool.job_folder) if "pid=" in name}) < 300
 
 
+@pytest.mark.full
 def test_our_own_brief_commands_are_not_the_jobs(tool):
     script = "for i in $(seq 15); do omnistat-lite fom rate $i; omnistat-lite annotate a$i; done"
     tool("run", "--no-report", "--interval", "0.1", "python3", "-c", MEASURED, "bash", "-c", script)
