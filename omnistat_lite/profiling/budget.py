@@ -24,7 +24,10 @@ class Budget:
         """When a round that began then, and took `cost` seconds of CPU time, has been paid for."""
         self._tasks[task] = idle
         idlers = sum(self._tasks.values())
-        part = _IDLE_PART if idle else (1 - idlers * _IDLE_PART) / (len(self._tasks) - idlers)
+        if busy := len(self._tasks) - idlers:
+            part = _IDLE_PART if idle else (1 - idlers * _IDLE_PART) / busy
+        else:  # as before the program has started, which must not go unseen for long
+            part = 1 / idlers
         early = began + cost / part / FIRST_SHARE
         if self.is_early(early):
             return early

@@ -30,6 +30,13 @@ def test_rounds_of_any_cost_keep_to_the_manuals_shares(costs):
     assert sum(cost for at, cost in spent if at >= 60) <= 0.001 * 3540
 
 
+def test_a_slow_look_before_the_program_starts_does_not_cost_its_first_minute():
+    budget = Budget(0)
+    waits = [budget.paid_at(task, 0, 0.02, idle=True) for task in ("native", "python", "workers", "spins")]
+    assert max(waits) <= 5
+    assert all(0.02 / wait <= 0.03 for wait in waits)
+
+
 def test_a_program_with_many_frames_gets_single_looks():
     program = "import sys, threading as t\nfor _ in range(200): t.Thread(target=sys.stdin.read, daemon=True).start()\nprint(flush=True); t.Event().wait()"
     with subprocess.Popen(
