@@ -22,5 +22,7 @@ if __name__ == "__main__":
     module = sys.argv.pop(1)
     if module in RESIDENT:
         importlib.import_module("omnistat_lite.slim").defer_standard_modules(*RESIDENT[module])
-        importlib.import_module("omnistat_lite.process").refuse_huge_pages()
+        process = importlib.import_module("omnistat_lite.process")
+        process.refuse_huge_pages()
+        process.share_one_heap()
     importlib.import_module(f"omnistat_lite.{module}").main()

@@ -19,6 +19,7 @@ BOOT_FILE = str(Path(__file__).with_name("_boot.py"))
 _PR_SET_PDEATHSIG = 1
 _PR_SET_THP_DISABLE = 41
 _PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 _PF_FORKNOEXEC = 0x40
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -134,6 +135,14 @@ def refuse_huge_pages() -> None:
     The kernel may else give each thread's stack or heap 2 MiB.
     """
     _prctl()(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+
+
+def share_one_heap() -> None:
+    """Have all of this process's threads allocate from one heap, where glibc would give each its own."""
+    import ctypes
+
+    with contextlib.suppress(AttributeError):  # not every C library can
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def tied_to_us(number: int = signal.SIGKILL) -> Callable[[], None]:
