@@ -62,8 +62,8 @@ def _programs(bench):
         yield f"{ranks} Python ranks", _RANK.format(ranks=ranks), command
     yield "200 waiting threads", _WAITERS.format(threads=200, depth=10), "python3 input"
     yield "a thread 3,000 frames deep", _WAITERS.format(threads=1, depth=3000), "python3 input"
-    if shutil.which("lmp"):
-        yield "LAMMPS", _MELT, "lmp -in input -screen none -log none"
+    if shutil.which("lmp"):  # Open MPI's daemon cannot start without a network
+        yield "LAMMPS", _MELT, "OMPI_MCA_ess_singleton_isolated=1 lmp -in input -screen none -log none"
 
 
 def measure(bench):
