@@ -8,6 +8,9 @@ import re
 from collections.abc import Callable
 
 _FORTRAN = re.compile(r"__(\w+)_MOD_(\w+)")
+# What a compiler appends to a function's copies, and to the parallel regions that it cuts out
+_CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|llvm|_omp_fn|omp_outlined\w*)(\.[0-9]+)?)+$")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)")
 
@@ -53,7 +56,8 @@ def _outer_name(name: str) -> str:
 @functools.lru_cache(4096)
 def short_name(name: str) -> str:
     """A function's name without its templates, parameters and result type."""
-    text = demangled(name)
+    name = _CLONE.sub("", name)
+    text = _RUST_HASH.sub("", demangled(name))
     if text == name or "operator" in text:
         return text
     text = text.replace("(anonymous namespace)::", "")

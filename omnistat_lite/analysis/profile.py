@@ -15,8 +15,10 @@ import numpy as np
 
 from omnistat_lite.analysis.geometry import Array, Indices
 from omnistat_lite.analysis.readings import Mask
+from omnistat_lite.analysis.window import Window
 from omnistat_lite.journal.block import MALFORMED
 from omnistat_lite.journal.profile import (
+    IDLE,
     NATIVE,
     PYTHON,
     SLEEP,
@@ -31,6 +33,7 @@ from omnistat_lite.journal.profile import (
 
 MAX_STACKS = 20_000  # of one node. A block of kernels has fewer.
 _COLUMNS = ("times", "who", "stack", "samples", "ns", "span_ms")
+_SETTLING_MS = 5000  # the last rows are written just after the last sample
 _ALWAYS = 0.98  # of a process's time
 
 Owner = TypeVar("Owner", Who, Gpu)
@@ -144,13 +147,28 @@ class NodeStacks(Profile[Who]):
     def from_source(self, source: str) -> NodeStacks:
         return self.only(self.where(lambda stack: stack.source == source))
 
+    def inside(self, window: Window) -> NodeStacks:
+        """Keeps the rows in a window. In a part of the job, so must be all the time for which they stand."""
+        if window.part:
+            return self.only(window.holds(self.times - self.span_ms, self.times))
+        end = window.spans.ends[-1]
+        times = np.where(self.times <= end + _SETTLING_MS, np.minimum(self.times, end), self.times)
+        return replace(self, times=times).only(window.holds(times, times))
+
+    @property
+    def has_accounts(self) -> bool:
+        """Tells whether the kernel's account of each thread was recorded, which release f401e11 did not."""
+        return any(stack.account for stack in self.stacks)
+
     def ranks_only(self) -> NodeStacks:
         """Keeps the native rows of the MPI ranks."""
         pids = {who.pid for who in self.whos if who.mpi and not who.worker}
         return self.only(self.whose(lambda who: who.pid in pids)).from_source(NATIVE)
 
     def without_bystanders(self) -> NodeStacks:
-        """Leaves out what sleeps all along beside the program, such as a `tee`. Where all sleep, all stay."""
+        """Leaves out what sleeps all along beside the program, in a folder whose rows do not say so."""
+        if self.has_accounts:
+            return self
         sums = self.sums_by(
             lambda who, _: who,
             np.where(self.where(lambda stack: stack.state == SLEEP), self.ns, 0),
@@ -162,14 +180,27 @@ class NodeStacks(Profile[Who]):
         return self.only(self.whose(lambda who: who.pid in pids or who.rank is not None)) if pids else self
 
     def most_telling(self) -> NodeStacks:
-        """Keeps Python's stacks for a process that has any, and the native ones for the others."""
+        """Keeps Python's stacks for a process that has any, and the native ones for the others.
+
+        Python's are scaled to the time that the kernel counted. What is idle is left out.
+        """
         python = self.where(lambda stack: stack.source == PYTHON)
         native = self.where(lambda stack: stack.source == NATIVE)
-        seen = {(self.whos[each].pid, self.whos[each].program) for each in np.unique(self.who[python])}
-        return self.only(python | (native & self.whose(lambda who: (who.pid, who.program) not in seen)))
+        counted = native & self.where(lambda stack: stack.account != IDLE)
+        processes: dict[tuple[int, str], int] = {}
+        process = np.array([processes.setdefault(who[:2], len(processes)) for who in self.whos], int)[
+            self.who
+        ]
+        in_python, in_account, sampled, accounted = (
+            np.bincount(process, weights, len(processes))[process]
+            for weights in (self.ns * python, self.ns * counted, python, native)
+        )
+        is_scaled = python & (in_python > 0) & (accounted > 0) & self.has_accounts
+        ns = np.where(is_scaled, self.ns * in_account / np.maximum(in_python, 1), self.ns)
+        return replace(self, ns=ns).only(python | (counted & (sampled == 0)))
 
 
 def _with_workers_as_one(name: str) -> Who:
     """Reads a process's name. Workers come and go by the thousand, so they are not told apart."""
     who = who_of(name)
-    return who._replace(pid=0, thread=0) if who.worker else who
+    return who._replace(pid=0, thread=0, cores=0) if who.worker else who

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from typing import NamedTuple
 
 from omnistat_lite.demangling import demangled, short_name
-from omnistat_lite.journal.profile import CORE, MPI, OTHER, PYTHON, Frame, Stack
+from omnistat_lite.journal.profile import CORE, IO, MPI, NATIVE, NOWHERE, PYTHON, SLEEP, THREAD, Frame, Stack
+from omnistat_lite.libraries import TORCH_DISTRIBUTED, is_runtime, mpi_call
 
 _WRAPPERS = ("_wrap", "_call")  # such as a module's _call_impl, whose name says nothing
+_COLLECTIVES = "/torch/distributed/distributed_c10d.py"
 
 
 class Place(NamedTuple):
@@ -22,42 +25,90 @@ class Place(NamedTuple):
         return frame_text(self.frame)
 
 
+def _own_place(stack: Stack) -> int | None:
+    """Finds the innermost line of the user's own code. Compiled code without lines gives a function."""
+    innermost_first = list(enumerate(stack.frames))[::-1]
+    programs = [
+        (place, frame) for place, frame in innermost_first if frame.file and not is_runtime(frame.file)
+    ]
+    choices = (
+        (place for place, frame in innermost_first if frame.is_own),
+        (
+            place
+            for place, frame in programs
+            if stack.source == NATIVE and frame.function and not _mpi_name(frame)
+        ),
+        (place for place, frame in programs if stack.source == NATIVE and not frame.function),
+    )
+    return next(itertools.chain(*choices), None)
+
+
 @functools.lru_cache(4096)
 def own_frame(stack: Stack) -> Frame:
-    """Returns the innermost line of the user's own code, or where there is none, the innermost frame."""
-    return next((frame for frame in reversed(stack.frames) if frame.is_own), stack.frames[-1])
+    """Returns the user's own frame, or where there is none, the innermost one."""
+    place = _own_place(stack)
+    return stack.frames[-1 if place is None else place]
+
+
+def called_frames(stack: Stack) -> tuple[Frame, ...]:
+    """Returns the frames inside the user's own."""
+    place = _own_place(stack)
+    return () if place is None else stack.frames[place + 1 :]
+
+
+def says_something(frame: Frame) -> bool:
+    return bool(frame.function and frame.file) and not frame.function.rpartition(".")[2].startswith(_WRAPPERS)
 
 
 @functools.lru_cache(4096)
 def library_call(stack: Stack) -> Frame | None:
     """Returns the function that the user's own code had called, if it was in a call."""
-    own = [place for place, frame in enumerate(stack.frames) if frame.is_own]
-    called = stack.frames[own[-1] + 1 :] if own else ()
-    for frame in called:
-        if frame.function and frame.file and not frame.function.rpartition(".")[2].startswith(_WRAPPERS):
-            return frame
-    return called[-1] if called else None
+    called = called_frames(stack)
+    return next(filter(says_something, called), called[-1] if called else None)
+
+
+def _mpi_name(frame: Frame) -> str | None:
+    if frame.file.endswith(_COLLECTIVES) and not frame.function.startswith("_"):
+        return frame.function
+    return frame.function if frame.function == TORCH_DISTRIBUTED else mpi_call(frame.function, frame.file)
+
+
+@functools.lru_cache(4096)
+def mpi_site(stack: Stack) -> tuple[str, Frame | None] | None:
+    """Returns the call of MPI or torch.distributed that a stack is in, and the frame that made it."""
+    for place, frame in enumerate(stack.frames if stack.state == MPI or stack.source == PYTHON else ()):
+        if (stack.state == MPI or not frame.is_own) and (name := _mpi_name(frame)):
+            callers = stack._replace(frames=stack.frames[:place])
+            return name, None if _own_place(callers) is None else own_frame(callers)
+    return None
 
 
 def hot_spot(stack: Stack) -> tuple[Frame, Frame | None]:
     """Returns what a stack's time is put down to, and what that had called. Waits of a kind count as one."""
     if stack.state == MPI:
-        return Frame("MPI"), None
-    if stack.state == CORE:
+        name, caller = mpi_site(stack) or ("MPI", None)
+        return (caller, Frame(name)) if caller and caller.line else (Frame(name), None)
+    if stack.state == THREAD:
+        return Frame("waiting for other threads"), None
+    if stack.state == CORE and stack.frames == (NOWHERE,):
         return Frame("waiting for a core"), None
     return own_frame(stack), library_call(stack)
 
 
 def whereabouts(stack: Stack) -> str:
     """Says where a thread is, in words that are the same for all that wait alike."""
-    frame = own_frame(stack)
+    frame, call = own_frame(stack), library_call(stack)
+    if site := mpi_site(stack):
+        return frame_text(site[1]._replace(function=site[0])) if site[1] and site[1].line else site[0]
     if stack.state == MPI:
         return "MPI"
+    if stack.source == NATIVE and stack.state in (IO, SLEEP, THREAD) and call and call.function:
+        frame = frame._replace(function=call.function)
     if frame.line or stack.source == PYTHON:
         return frame_text(frame)
-    if frame.function and frame != OTHER:
+    if frame.function and frame.file:
         return f"{short_name(frame.function)}()"
-    return "the queue for a core" if stack.state == CORE else frame_text(frame)
+    return "the queue for a core" if stack.state == CORE and frame == NOWHERE else frame_text(frame)
 
 
 def frame_text(frame: Frame) -> str:

@@ -130,18 +130,18 @@ def summarize(
     summary.job.suspended_seconds = window.seconds - run.seconds
     if summary.job.suspended_seconds > 0:
         summary.notes.append(_SUSPENDED.format(show(summary.job.suspended_seconds, "seconds")))
-    time_use, kernels = TimeUse(phases), Kernels(summary, window, plots)
+    time_use, kernels = TimeUse(phases, window.part), Kernels(summary, window, plots)
     lost_stacks, lost_kernels = find_losses(reader, profiles, attempts, window)
     for done, samples in enumerate(fetch_nodes(reader, job.id, list(job.nodes), ticks), 1):
         here = [each for each in attempts if samples.node in each.job.nodes]
         bounds = [each.bounds for each in here]
         running = window.without(suspensions.get(metrics.clean_label(samples.node), ()))
         stacks = NodeStacks.of(profiles.read(samples.node) if profiles else (), samples.node)
-        stacks = stacks.only(running.holds(stacks.times, stacks.times)).without_bystanders()
+        stacks = stacks.inside(running).without_bystanders()
         result = _add_node(
             summary, samples, job.allocation_on(samples.node), running, bounds, plots, step, stacks
         )
-        time_use.add(stacks, result.readings)
+        time_use.add(stacks, result.readings, lost_stacks.can_be_judged(samples.node))
         blocks = profiles.read(samples.node, kernels=True) if profiles else ()
         traces = NodeTraces(window, kernel_tables(samples.node, blocks))
         # A trace whose end was lost must not be taken for one that ended while its GPU worked on.
@@ -168,7 +168,6 @@ def summarize(
     summary.phases = plots.phases.usages(run if summary.job.suspended_seconds else None)
     summary.totals = totals(job, run.seconds, summary.nodes, summary.gpus)
     time_use.fill(summary)
-    summary.ranks = [rank for rank in summary.ranks if lost_stacks.can_be_judged(rank.node)]
     return summary, replace(plots.build(), flame=time_use.flame)
 
 

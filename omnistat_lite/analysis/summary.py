@@ -9,6 +9,7 @@ from typing import Any
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.publishing import INTERNAL, published
 from omnistat_lite.analysis.units import gpu_name
+from omnistat_lite.journal.profile import Frame
 from omnistat_lite.metrics import UNCOUNTED_MEMORY
 
 FORMAT = 1
@@ -350,12 +351,40 @@ class ProcessUsage:
 
 @dataclass
 class TimeSplit:
-    """What the processes' main threads did."""
+    """What the job's threads did. Those that only slept beside others' work are left out."""
 
     phase: str | None  # None: the whole job
     samples: int
     percent: dict[str, float | None]  # by state
     instructions_per_cycle: float | None
+
+
+@dataclass
+class Part:
+    """One of the things that a hot line called, with its share of all the time."""
+
+    name: str
+    percent: float
+
+
+@dataclass
+class MpiCall:
+    """One call of MPI or torch.distributed from one place, with its share of the ranks' time."""
+
+    function: str
+    file: str | None
+    line: int | None
+    percent: float
+    caller: str | None = field(default=None, metadata=INTERNAL)
+
+
+@dataclass
+class Efficiency:
+    """The efficiencies of the POP centre of excellence. The first is the product of the other two."""
+
+    parallel_percent: float
+    load_balance_percent: float
+    communication_percent: float
 
 
 @dataclass
@@ -370,11 +399,12 @@ class Hotspot:
     gpu_idle_percent: float | None  # of the time in which the GPUs idled
     samples: int
     calls: str | None  # what the line had most often called
+    parts: list[Part] = field(default_factory=list)  # of a line that has most of the time
 
 
 @dataclass
 class RankUsage:
-    """One MPI rank's share of time in MPI."""
+    """One MPI rank's share of time in MPI, and its threads."""
 
     rank: int | None
     node: str
@@ -384,6 +414,36 @@ class RankUsage:
     sampled_seconds: float = field(metadata=INTERNAL)
     moments: float = field(metadata=INTERNAL)  # at which it was seen
     variance: float = field(metadata=INTERNAL)  # of its share in MPI, between those
+    threads: int | None = None  # that worked
+    cores: int | None = None  # on which those may run
+    # Its largest shares of time outside MPI
+    places: dict[Frame, float] = field(default_factory=dict, metadata=INTERNAL)
+
+
+@dataclass
+class Team:
+    """The working threads of one process. Times are in seconds, and those of threads are added up."""
+
+    node: str
+    program: str
+    rank: int | None
+    is_mpi: bool
+    seconds: float  # for which it lived, after MPI had started
+    threads: int
+    cores: int  # a bit for each hardware thread on which any of them may run
+    useful: list[float]  # for each thread that works in step, its share outside MPI and waits for the others
+    running: float = 0
+    queued: float = 0
+    held_up: float = 0  # the part of `queued` in which a thread had work to do
+    waiting: float = 0  # for other threads
+    in_mpi: float = 0
+    uses_openmp: bool = False
+    serial: dict[Frame, float] = field(default_factory=dict)  # its work outside any parallel region
+    uneven: dict[Frame, float] = field(default_factory=dict)  # by how much one thread exceeds the mean there
+
+    @property
+    def core_count(self) -> int:
+        return bin(self.cores).count("1")
 
 
 @dataclass
@@ -450,6 +510,10 @@ class Summary:
     time_splits: list[TimeSplit] = field(default_factory=list)  # the job's, and then each phase's
     hotspots: list[Hotspot] = field(default_factory=list)
     ranks: list[RankUsage] = field(default_factory=list)
+    mpi_calls: list[MpiCall] = field(default_factory=list)
+    efficiency: Efficiency | None = None
+    teams: list[Team] = field(default_factory=list, metadata=INTERNAL)
+    workers_lead: bool = field(default=False, metadata=INTERNAL)  # they do most of the computing
 
     @property
     def uncounted_memory(self) -> str | None:

@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from omnistat_lite.analysis.breakdown import parts_of
 from omnistat_lite.analysis.geometry import Array
 from omnistat_lite.analysis.phases import Phase, merged
 from omnistat_lite.analysis.profile import MAX_STACKS, NodeStacks
+from omnistat_lite.analysis.ranks import Ranks
 from omnistat_lite.analysis.readings import Readings
-from omnistat_lite.analysis.stacks import Place, frame_text, hot_spot
-from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary, TimeSplit
+from omnistat_lite.analysis.stacks import Place, called_frames, frame_text, hot_spot
+from omnistat_lite.analysis.summary import Hotspot, Summary, Team, TimeSplit
+from omnistat_lite.analysis.teams import efficiency_of, teams_of
 from omnistat_lite.analysis.window import Spans
 from omnistat_lite.demangling import short_name
 from omnistat_lite.journal.profile import (
+    BESIDE,
     COMPUTE,
     COUNTER,
     GPU,
+    IDLE,
     MPI,
     NATIVE,
     OTHER,
+    RUNNING,
     STATES,
+    THREAD,
     UNKNOWN,
     Frame,
     Stack,
     Who,
 )
+from omnistat_lite.libraries import LIBDW, is_runtime
 
 MOST_HOTSPOTS, MOST_PHASES = 20, 50
 _SOME_IDLING = 0.05  # of the time: with less, where the code was meanwhile is chance
+_MOST, _NEGLIGIBLE = 0.4, 0.02
+_NOT_THE_USERS = re.compile(r"^/(usr|s?bin|lib\w*)/|-packages/|/(lib)?python[0-9]")
+_ADD_DEBUG_DATA = (
+    "Compiled code is shown by its functions. Compile it with -g, which costs no speed, to get its lines."
+)
 
 Flame = dict[tuple[str, ...], float]  # seconds by stack, outermost frame first
 
@@ -63,7 +77,8 @@ class TimeUse:
     It takes one node's stacks at a time, and keeps only sums.
     """
 
-    def __init__(self, phases: Sequence[Phase]) -> None:
+    def __init__(self, phases: Sequence[Phase], is_part: bool) -> None:
+        """`is_part` is for a report on one step or phase."""
         rounds, lengths = defaultdict(list), Counter[str]()
         for phase in (each for each in phases if each.is_solid):
             rounds[phase.name].append(phase[:2])
@@ -75,17 +90,35 @@ class TimeUse:
             lambda: defaultdict(lambda: np.zeros(2))
         )
         self._places: dict[Place, _Spent] = defaultdict(_Spent)
-        self._ranks: list[RankUsage] = []
+        self._called: dict[tuple[Place, tuple[Frame, ...]], float] = defaultdict(float)
+        self._ranks, self._teams, self._is_part = Ranks(), list[Team](), is_part
+        self._running = {False: 0.0, True: 0.0}  # by whether it is the workers'
+        self._has_accounts = self._is_led = False
         self.flame: Flame = defaultdict(float)
 
-    def add(self, stacks: NodeStacks, readings: Readings) -> None:
+    def add(self, stacks: NodeStacks, readings: Readings, can_be_judged: bool) -> None:
         if not len(stacks):
             return
-        self._ranks += _rank_usages(stacks.ranks_only())
+        telling = stacks.most_telling()
+        if can_be_judged:
+            teams = teams_of(stacks, self._is_part, has_gpus=bool(readings.gpu_count))
+            self._teams += teams.values()
+            self._ranks.add(stacks.ranks_only(), telling, teams)
         # Where the main processes drive a GPU or talk to each other, workers that rest cost nothing.
         led = readings.gpu_count or any(who.mpi for who in stacks.whos)
-        self._add_splits(stacks.only(stacks.whose(lambda who: not who.worker)) if led else stacks)
-        telling = stacks.most_telling()
+        self._is_led, self._has_accounts = (
+            self._is_led or bool(led),
+            self._has_accounts or stacks.has_accounts,
+        )
+        left_out = (
+            stacks.whose(lambda who: who.worker)
+            if led
+            else stacks.where(lambda stack: stack.account == BESIDE)
+        )
+        self._add_splits(stacks.only(~left_out & stacks.where(lambda stack: stack.account != IDLE)))
+        running = stacks.seconds * stacks.where(lambda stack: stack.account == RUNNING)
+        for worker, (seconds,) in stacks.sums_by(lambda who, _: who.worker, running).items():
+            self._running[worker] += seconds
         self._add_places(telling, readings)
         for path, (seconds,) in telling.sums_by(_flame_path, telling.seconds).items():
             fits = path in self.flame or len(self.flame) < MAX_STACKS
@@ -98,7 +131,9 @@ class TimeUse:
             inside = np.ones(len(stacks), bool)
             if spans:
                 latest = spans.latest(stacks.times)
-                inside = (spans.starts[latest] <= stacks.times) & (stacks.times <= spans.ends[latest])
+                inside = (spans.starts[latest] <= stacks.times - stacks.span_ms) & (
+                    stacks.times <= spans.ends[latest]
+                )
             seconds = np.bincount(group[inside], stacks.seconds[inside], len(keys))
             samples = np.bincount(group[inside], stacks.samples[inside], len(keys))
             for key, sums in zip(keys, zip(seconds, samples)):
@@ -114,14 +149,29 @@ class TimeUse:
             spent.idle_seconds += idle_seconds
             spent.samples += samples
             spent.calls[call] += seconds
+            below = tuple(each._replace(line=0) for each in called_frames(stack)) if call else ()
+            fits = (Place(frame, who.worker), below) in self._called or len(self._called) < MAX_STACKS
+            self._called[Place(frame, who.worker), below if fits else ()] += seconds
 
     def fill(self, summary: Summary) -> None:
-        splits = (_split(name, sums) for name, sums in self._splits.items())
+        splits = (_split(name, sums, self._has_accounts) for name, sums in self._splits.items())
         summary.time_splits = [each for each in splits if each]
         summary.time_split = next((each.percent for each in summary.time_splits if each.phase is None), None)
-        summary.ranks = sorted(self._ranks, key=lambda each: (each.rank is None, each.rank, each.node))
-        for worker in (False, True):
-            summary.hotspots += _hotspots({p: s for p, s in self._places.items() if p.worker == worker})
+        self._ranks.fill(summary)
+        summary.teams, summary.efficiency = self._teams, efficiency_of(self._teams)
+        summary.workers_lead = not self._is_led and self._running[True] > self._running[False]
+        for worker in (summary.workers_lead, not summary.workers_lead):
+            places = {place: spent for place, spent in self._places.items() if place.worker == worker}
+            # A parent that only started its workers has nothing to show.
+            if (
+                worker
+                or not summary.workers_lead
+                or sum(s.seconds for s in places.values()) >= _NEGLIGIBLE * summary.job.seconds
+            ):
+                summary.hotspots += _hotspots(places, self._called)
+        has_names = not any(each.source == LIBDW for each in summary.unavailable)
+        if has_names and sum(spot.percent for spot in summary.hotspots if _lacks_lines(spot)) >= 25:
+            summary.notes.append(_ADD_DEBUG_DATA)
 
 
 def _flame_path(who: Who, stack: Stack) -> tuple[str, ...]:
@@ -129,7 +179,9 @@ def _flame_path(who: Who, stack: Stack) -> tuple[str, ...]:
     return (root, *filter(None, [stack.state]), *map(frame_text, stack.frames))
 
 
-def _hotspots(places: dict[Place, _Spent]) -> Iterator[Hotspot]:
+def _hotspots(
+    places: dict[Place, _Spent], called: dict[tuple[Place, tuple[Frame, ...]], float]
+) -> Iterator[Hotspot]:
     """Yields the places with the largest shares of all the time, or of that in which the GPUs idled."""
     seconds = sum(spent.seconds for spent in places.values())
     idle = sum(spent.idle_seconds for spent in places.values())
@@ -142,6 +194,12 @@ def _hotspots(places: dict[Place, _Spent]) -> Iterator[Hotspot]:
     for place in sorted(heaviest[:MOST_HOTSPOTS], key=lambda place: -places[place].seconds):
         frame, spent = place.frame, places[place]
         call = max(spent.calls, key=spent.calls.__getitem__)
+        is_most = spent.seconds >= _MOST * seconds
+        paths = (
+            {path: 100 * each / seconds for (own, path), each in called.items() if own == place}
+            if is_most
+            else {}
+        )
         yield Hotspot(
             short_name(frame.function) or None,
             frame.file or None,
@@ -151,38 +209,26 @@ def _hotspots(places: dict[Place, _Spent]) -> Iterator[Hotspot]:
             100 * spent.idle_seconds / idle if idled else None,
             int(spent.samples),
             frame_text(call._replace(line=0)) if call else None,
+            parts_of(paths),
         )
 
 
-def _split(phase: str | None, sums: dict[str, Array]) -> TimeSplit | None:
+def _split(phase: str | None, sums: dict[str, Array], has_accounts: bool) -> TimeSplit | None:
     seconds = {state: float(sums[state][0]) for state in STATES}
     if not (whole := sum(seconds.values())):
         return None
     percents: dict[str, float | None] = {state: 100 * each / whole for state, each in seconds.items()}
+    if not has_accounts:  # only one thread of each process was seen
+        percents[THREAD] = None
     if percents[UNKNOWN]:  # what was seen of these would be only a part
-        percents[UNKNOWN] = sum(percents[state] or 0 for state in (UNKNOWN, COMPUTE, MPI, GPU))
-        percents.update(dict.fromkeys((COMPUTE, MPI, GPU)))
+        percents[UNKNOWN] = sum(percents[state] or 0 for state in (UNKNOWN, COMPUTE, MPI, THREAD, GPU))
+        percents.update(dict.fromkeys((COMPUTE, MPI, THREAD, GPU)))
     samples = sum(int(sums[state][1]) for state in STATES)
     cycles, instructions = float(sums["cycles"][1]), float(sums["instructions"][1])
     return TimeSplit(phase, samples, percents, instructions / cycles if cycles else None)
 
 
-def _rank_usages(ranks: NodeStacks) -> Iterator[RankUsage]:
-    """Yields each rank's share of time in MPI, and how much that varies from one moment to the next."""
-    in_mpi = ranks.where(lambda stack: stack.state == MPI)
-    hidden = ranks.where(lambda stack: stack.state == UNKNOWN)
-    numbers, group = ranks.groups(lambda who, _: who.rank)
-    for place, rank in enumerate(numbers):
-        own = ranks.only(rows := group == place)
-        moments = np.unique(own.times, return_inverse=True)[1]
-        seconds = np.bincount(moments, own.seconds)
-        waited = np.bincount(moments, np.where(in_mpi[rows], own.seconds, 0))
-        if (whole := float(seconds.sum())) > 0:
-            share = float(waited.sum()) / whole
-            variance = float(seconds @ (waited / np.maximum(seconds, 1e-9) - share) ** 2) / whole
-            percent = None if hidden[rows].any() else 100 * share
-            pid = own.whos[int(np.bincount(own.who, own.seconds).argmax())].pid
-            moments_worth = whole**2 / float(seconds @ seconds)
-            yield RankUsage(
-                rank, own.node, pid, percent, int(own.samples.sum()), whole, moments_worth, variance
-            )
+def _lacks_lines(spot: Hotspot) -> bool:
+    """Tells whether it is compiled code that its user could build with debug data."""
+    is_users = spot.file and spot.file.startswith("/") and not _NOT_THE_USERS.search(spot.file)
+    return bool(is_users) and not spot.line and not is_runtime(spot.file or "")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import math
 import os
 import select
 import signal
@@ -83,7 +84,7 @@ class _NodeCollector:
 
     def run(self) -> None:
         plan, collector, limit = self._plan, self._collector, MemoryLimit.find()
-        self._shortage = why_lean(limit)
+        self._limit, self._shortage = limit, why_lean(limit)
         self._headroom = Headroom(limit) if limit and not self._shortage else None
         if not self._shortage:
             from omnistat_lite.collector.service import Service  # with it comes Flask, which holds 11 MiB
@@ -135,8 +136,9 @@ class _NodeCollector:
             self._folder, labels, self._clock, self._plan.flush_seconds, self._uplink.send_block
         )
         if collector.usage and collector.life:
+            room = self._limit.headroom if self._limit else lambda: math.inf
             tree, spins = collector.usage.tree, collector.life.spins
-            self._profiler = Profiler(collector.context, tree, spins, store, self._memory_shortage)
+            self._profiler = Profiler(collector.context, tree, spins, store, self._memory_shortage, room)
 
     def _kernel_recorder(self) -> KernelRecorder:
         """The node's recorder of kernels, which is loaded and made when it is first needed."""
@@ -252,7 +254,7 @@ class _NodeCollector:
         self._flush()
         self._journal.close()
         if self._profiler:
-            self._profiler.join(0.5)
+            self._profiler.join(2)  # its last stacks have yet to be named
         if self._plan.settings.external_victoria:
             unsent = self._sender.close() if self._sender else self._shortage
         with contextlib.suppress(OSError):

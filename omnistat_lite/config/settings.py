@@ -61,6 +61,8 @@ class Thresholds:
     """Threads that want a core wait for one this much of the time."""
     mpi_wait_percent: float = _key(FINDINGS, values.factor, 30.0)
     """The ranks spend this much of their time in MPI."""
+    thread_wait_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """Threads that wait for one another for this share of their time are reported."""
     straggler_percent: float = _key(FINDINGS, values.factor, 20.0)
     """The other ranks spend this much more of their time in MPI or collectives."""
     launch_gap_percent: float = _key(FINDINGS, values.factor, 30.0)
@@ -160,6 +162,8 @@ class Settings(Thresholds):
     """The time between samples, such as `10` or `500ms`. Empty or `auto`: 1 s, longer for big jobs."""
     stacks: str = _key(USERMODE, values.stacks, "auto")
     """Sampling of where the code is: `auto`, `off`, or so many Python stacks a second, for a trial run."""
+    libdw: str | None = _key(USERMODE, values.path, None)
+    """The file `libdw.so.1` of elfutils, which names compiled code. Empty: the system's or conda's."""
     warn_after: float = _key(USERMODE, values.wait, values.DEFAULT_WAIT, "10m")
     """A running job is warned of a finding that has lasted this long, such as `90s` or `1h`, or `never`."""
     on_finding: str | None = _key(USERMODE, values.command, None)  # for shlex.split

@@ -17,13 +17,20 @@ from omnistat_lite.collector.core import Collector
 from omnistat_lite.config.settings import Settings
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.job.tasks import Tasks
+from omnistat_lite.libraries import LIBDW
 from omnistat_lite.process import within
 from omnistat_lite.profiling import access
+from omnistat_lite.profiling.naming import LACKING, NO_LIBDW, has_libdw
 from omnistat_lite.sources.base import Context
 from omnistat_lite.store.binary import cache_folder, find_binary
 from omnistat_lite.store.scratch import make_scratch
 from omnistat_lite.store.server import Server
 from omnistat_lite.tracing.cupti import build_library, find_library
+
+_GET_LIBDW = (
+    "To get it without root, load your site's elfutils module, or run 'conda create -p ~/elfutils -c"
+    " conda-forge elfutils' and set 'libdw = ~/elfutils/lib/libdw.so.1' under [omnistat.usermode]."
+)
 
 
 class Verdict(enum.Enum):
@@ -52,7 +59,7 @@ def check_machine(settings: Settings, installing: bool) -> Iterator[Check]:
     yield _try("scheduler", _scheduler)
     yield from _sources(settings)
     if settings.stacks != "off":
-        yield from _stacks()
+        yield from _stacks(settings)
     yield _tracing(installing)
 
 
@@ -69,9 +76,9 @@ def _tracing(installing: bool) -> Check:
     return Check(Verdict.OK, subject, f"'trace' will load {library}")
 
 
-def _stacks() -> Iterator[Check]:
+def _stacks(settings: Settings) -> Iterator[Check]:
     if reason := access.why_no_python():
-        yield Check(Verdict.NOTE, "Python stacks", f"{reason}, so reports will name no lines of code")
+        yield Check(Verdict.NOTE, "Python stacks", f"{reason}, so reports will name no lines of Python")
     else:
         yield Check(Verdict.OK, "Python stacks", "py-spy may read your processes")
     if reason := access.why_no_native():
@@ -79,6 +86,11 @@ def _stacks() -> Iterator[Check]:
     else:
         counters = "with" if access.has_counters() else "without"
         yield Check(Verdict.OK, "native stacks", f"functions can be sampled, {counters} hardware counters")
+    if has_libdw(settings.libdw, os.environ):
+        yield Check(Verdict.OK, LIBDW, "compiled code gets its functions, callers and lines")
+    else:
+        missing = f"{settings.libdw} cannot be loaded as libdw" if settings.libdw else NO_LIBDW
+        yield Check(Verdict.NOTE, LIBDW, f"{missing}, {LACKING}. {_GET_LIBDW}")
 
 
 def _try(subject: str, check: Callable[[], str]) -> Check:

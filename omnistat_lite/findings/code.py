@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from omnistat_lite.analysis.profile import NodeStacks
+from omnistat_lite.analysis.ranks import calling_threads
 from omnistat_lite.analysis.readings import Mask, Readings
 from omnistat_lite.analysis.stacks import Place, own_frame, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
-from omnistat_lite.journal.profile import CORE, MPI, Who
+from omnistat_lite.journal.profile import MPI, NOWHERE, THREAD, Who
 
 _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
 
@@ -58,8 +59,9 @@ def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: li
     if starts := [pause for pause in pauses if pause.kind == "start"]:
         code.start = _tally(telling.only((starts[-1].start <= elapsed) & (elapsed <= starts[-1].end)))
     if ranks.seconds.sum() > 0:
-        waits = ranks.only(ranks.where(lambda stack: stack.state == MPI))
-        code.idle_in_mpi = float(waits.seconds @ gpu_idling(waits, readings) / ranks.seconds.sum())
+        callers = calling_threads(ranks)
+        waits = callers.only(callers.where(lambda stack: stack.state == MPI))
+        code.idle_in_mpi = float(waits.seconds @ gpu_idling(waits, readings) / callers.seconds.sum())
         code.has_ranks, code.standstills = True, _standstills(ranks, readings)
     rests = sorted((p for p in pauses if p.kind != "start"), key=lambda pause: -pause.seconds)
     for start, end in [*code.standstills, *((p.start, p.end) for p in rests[:_KEPT_STRETCHES])]:
@@ -73,7 +75,7 @@ def _tally(stacks: NodeStacks, while_idle: Readings | None = None) -> Tally:
     for who, stack, (seconds, samples) in stacks.sums(stacks.seconds * weights, stacks.samples * weights):
         tally.seconds[who.worker] += seconds  # type: ignore[assignment]
         tally.samples += samples
-        if (frame := own_frame(stack)).function and stack.state != MPI:
+        if (frame := own_frame(stack)).function and stack.state not in (MPI, THREAD):
             tally.places[Place(frame, who.worker)] += seconds  # type: ignore[assignment]
     heaviest = [place for place, _ in tally.places.most_common()]
     kept = [p for worker in (False, True) for p in [p for p in heaviest if p.worker == worker][:_KEPT_PLACES]]
@@ -85,8 +87,9 @@ def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
     """Returns for each main process the place that has most of its time, if one has."""
     places: dict[Who, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for who, stack, (seconds,) in stacks.sums(stacks.seconds):
-        if not who.worker and stack.state != CORE:
-            places[who.process][whereabouts(stack)] += seconds
+        if not who.worker and stack.frames != (NOWHERE,):
+            # The others of a team wait for the one that is stuck.
+            places[who.process][whereabouts(stack)] += seconds * (1e-6 if stack.state == THREAD else 1)
     return {
         who: place
         for who, own in places.items()

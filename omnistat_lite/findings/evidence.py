@@ -8,13 +8,14 @@ from __future__ import annotations
 import enum
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import nan
 from typing import TYPE_CHECKING, NamedTuple
 
 from omnistat_lite import rms
-from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, Summary
+from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, Summary, Team
 from omnistat_lite.analysis.traces import Runs
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.config.settings import Thresholds
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 PART_OF_THE_JOB = "this report covers a part of the job"
 SHARED = "it shared its allocation with other tasks"
 EXPLAINED = "another finding explains it"
+CROWDED = 1.25  # processes or threads to a core
 _LEAST_TRACED_SECONDS = 1.0
 _AWAKE_CORES = 0.2
 
@@ -238,6 +240,23 @@ class Evidence:
         shared, parts = max(overlaps, key=lambda each: each[0][1] - each[0][0])
         interval = self.summary.job.interval_seconds
         return Standstill(shared, parts, all(end >= n.heard[1] - interval for n, (_, end) in parts.items()))
+
+    @functools.cached_property
+    def _teams(self) -> dict[str, list[Team]]:
+        teams = defaultdict(list)
+        for team in self.summary.teams:
+            teams[team.node].append(team)
+        return teams
+
+    def teams_on(self, node: NodeEvidence) -> list[Team]:
+        """The threads of the processes that worked side by side for most of the node's time."""
+        teams = self._teams[node.usage.node]
+        return [
+            team
+            for team in teams
+            if team.seconds > node.usage.seconds / 2
+            and team.running + team.queued >= _AWAKE_CORES * team.seconds
+        ]
 
     def waits_for_cores(self, node: NodeEvidence) -> bool:
         # A mostly sleeping process may wait for most of the little that it runs.

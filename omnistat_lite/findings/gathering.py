@@ -14,7 +14,15 @@ from omnistat_lite.analysis.traces import GpuTrace, NamedRuns
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.findings import feeding
 from omnistat_lite.findings.code import gather_code
-from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Kernels, Loss, NodeEvidence, Traced
+from omnistat_lite.findings.evidence import (
+    CROWDED,
+    Evidence,
+    GpuEvidence,
+    Kernels,
+    Loss,
+    NodeEvidence,
+    Traced,
+)
 from omnistat_lite.findings.growth import steady_growth
 from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND, Life, Vitals
 from omnistat_lite.findings.pauses import (
@@ -35,7 +43,6 @@ from omnistat_lite.journal import profile
 IDLE_PERCENT = 1
 LEAST_GROWTH_BYTES, LEAST_GPU_GROWTH_BYTES = 64 << 20, 256 << 20
 _IDLE_CORES = 0.05
-_CROWDED = 1.25  # processes to a core
 _ACTIVITIES = ("sm", "occupancy", "tensor", "fp64", "fp32", "fp16", "memory_bandwidth")
 # Copies from pageable memory reach 6 GB/s or more. A well-fed GPU moves far less for its work.
 _COPYING, _COPIES_FOR_WORK, _LITTLE_WORK_PERCENT = 1.5e9, 15e9, 40
@@ -179,7 +186,7 @@ def _add_host(node: NodeEvidence, steady: Readings) -> None:
         busy_cores = float(steady.mean(cpu, waits == waits))
         node.core_wait = float(steady.mean(waits)) / busy_cores if busy_cores > 0 else 0
     threads = node.usage.cpu_cores_allocated or node.usage.whole_node.logical_cores or math.nan
-    crowded = (runnable >= _CROWDED * allowed) & (allowed > 0) & (allowed <= threads - 1)
+    crowded = (runnable >= CROWDED * allowed) & (allowed > 0) & (allowed <= threads - 1)
     crowded &= ~(cpu >= 0.9 * node.cores)
     if seconds := float(steady.seconds(runnable == runnable)):
         node.crowded_share = float(steady.seconds(crowded)) / seconds

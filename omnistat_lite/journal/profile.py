@@ -19,15 +19,19 @@ from omnistat_lite.journal.segment import FORWARDED, file_name, list_segments, n
 
 PYTHON, NATIVE, COUNTER = "python", "native", "counter"  # the sources of stacks
 # What a thread was doing. UNKNOWN is running, where the site does not let us see what.
-COMPUTE, MPI, IO, GPU, CORE, SLEEP, UNKNOWN = STATES = (
+COMPUTE, MPI, THREAD, IO, GPU, CORE, SLEEP, UNKNOWN = STATES = (
     "compute",
     "mpi",
+    "thread_wait",
     "io",
     "gpu_wait",
     "core_wait",
     "sleep",
     "unknown",
 )
+# How the kernel accounts for a row's time. Two kinds of blocked time are no part of the job's: BESIDE is that
+# of a process while its workers work, or the other way round, and IDLE is that of a mere bystander.
+RUNNING, QUEUED, BLOCKED, BESIDE, IDLE = "running", "queued", "blocked", "beside", "idle"
 # A kernel is a stack of one frame, and its state is COMPUTE or one of these. A BUSY row is no kernel. Its
 # frame names a union of intervals, and it says how much of one second that union covered.
 KERNEL, COMMUNICATION, COPY, BUSY = "kernel", "communication", "copy", "busy"
@@ -64,6 +68,8 @@ class Frame(NamedTuple):
 
 
 OTHER = Frame("other")
+NOWHERE = Frame("")
+OMITTED = Frame("...")  # stands for frames that are not known, or too many to keep
 
 
 class Who(NamedTuple):
@@ -75,11 +81,12 @@ class Who(NamedTuple):
     worker: bool = False  # a child that works for another process, such as a data loader
     mpi: bool = False
     thread: int = 0  # 0 stands for the whole process
+    cores: int = 0  # a bit for each hardware thread on which that thread may run
 
     @property
     def process(self) -> Who:
         """Is the same for all threads of a process, before it has loaded MPI and after."""
-        return self._replace(mpi=False, thread=0)
+        return self._replace(mpi=False, thread=0, cores=0)
 
 
 class Gpu(NamedTuple):
@@ -97,6 +104,7 @@ class Stack(NamedTuple):
     frames: tuple[Frame, ...]  # outermost first
     state: str = ""  # only NATIVE ones have it
     still: bool = False  # its process showed no sign of progress
+    account: str = ""  # such as RUNNING. The stacks of release f401e11 lack it
 
     def as_other(self) -> Stack:
         return self._replace(frames=(OTHER,))
@@ -119,7 +127,8 @@ class Row(NamedTuple):
     stack: Stack
     samples: int
     ns: int  # the part of its process's time that it stands for, or the time that its kernels took
-    span_ms: int = 0  # how long before `time_ms` its first kernel began
+    # How long before `time_ms` its first kernel began, or the stretch in which its thread was not observed
+    span_ms: int = 0
 
 
 class Rows(NamedTuple):
@@ -165,8 +174,9 @@ def _pack(writer: int, stamp: int, follows: int, labels: dict[str, str], rows: I
 
 
 def _name(named: Who | Gpu | Stack) -> str:
-    """Returns the name as it is stored. That of a whole process has no thread."""
-    fields = named[:-1] if isinstance(named, Who) and not named.thread else named
+    """Returns the name as it is stored. That of a whole process has no thread, and a kernel no account."""
+    fields: tuple[object, ...] = named[:-2] if isinstance(named, Who) and not named.thread else named
+    fields = named[:-1] if isinstance(named, Stack) and not named.account else fields
     return json.dumps(fields, separators=(",", ":"))
 
 
@@ -203,8 +213,8 @@ def who_of(name: str) -> Who:
 
 
 def stack_of(name: str) -> Stack:
-    source, frames, state, still = json.loads(name)
-    return Stack(source, tuple(Frame(*each) for each in frames), state, still)
+    source, frames, *others = json.loads(name)
+    return Stack(source, tuple(Frame(*each) for each in frames), *others)
 
 
 class ProfileReader:

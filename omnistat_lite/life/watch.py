@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from omnistat_lite.journal.profile import GPU, MPI
+from omnistat_lite.libraries import GPU_LIBRARY, MPI_LIBRARY
 from omnistat_lite.life.heartbeats import Heartbeats
 from omnistat_lite.life.scan import Scan, Stretch
 from omnistat_lite.process import uptime
-from omnistat_lite.profiling import states
 from omnistat_lite.profiling.threads import read_threads
 
 _WORK_CORES = 0.05  # from which the job is plainly at work
 _LIBRARY = re.compile(rb"/(lib[^/\n]+)\n")
-_SPINNING_LIBRARIES = {MPI: states.MPI_LIBRARY, GPU: states.GPU_LIBRARY}
+_SPINNING_LIBRARIES = {MPI: MPI_LIBRARY, GPU: GPU_LIBRARY}
 
 
 class Watch:

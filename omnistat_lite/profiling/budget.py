@@ -11,21 +11,21 @@ _IDLE_PART = 0.02  # of the budget, for a task that only looks whether there is 
 
 
 class Budget:
-    """One node's budget, which the tasks that have something to sample share equally."""
+    """One node's budget, which the tasks that have something to sample share by their weights."""
 
     def __init__(self, began: float) -> None:
         self._first_until = began + FIRST_SECONDS
-        self._tasks: dict[str, bool] = {}
+        self._tasks: dict[str, float] = {}  # their weights; 0 for an idle one
 
     def is_early(self, now: float) -> bool:
         return now < self._first_until
 
-    def paid_at(self, task: str, began: float, cost: float, idle: bool = False) -> float:
+    def paid_at(self, task: str, began: float, cost: float, idle: bool = False, weight: float = 1) -> float:
         """When a round that began then, and took `cost` seconds of CPU time, has been paid for."""
-        self._tasks[task] = idle
-        idlers = sum(self._tasks.values())
-        if busy := len(self._tasks) - idlers:
-            part = _IDLE_PART if idle else (1 - idlers * _IDLE_PART) / busy
+        self._tasks[task] = 0 if idle else weight
+        idlers = list(self._tasks.values()).count(0)
+        if busy := sum(self._tasks.values()):
+            part = _IDLE_PART if idle else (1 - idlers * _IDLE_PART) * weight / busy
         else:  # as before the program has started, which must not go unseen for long
             part = 1 / idlers
         early = began + cost / part / FIRST_SHARE

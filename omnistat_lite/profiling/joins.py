@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from omnistat_lite.profiling.python import Frames
 
-_THREADING = "/threading.py"
+THREAD_WAITS = ("/threading.py", "/concurrent/futures/_base.py")
 
 
 class Join(NamedTuple):
@@ -18,5 +18,4 @@ class Join(NamedTuple):
 
 
 def waits_for_thread(stacks: Sequence[Frames]) -> bool:
-    """The stacks of a main thread that waits are its own, or those of other threads in their place."""
-    return any(frame.file.endswith(_THREADING) for stack in stacks for frame in (stack[0], stack[-1]))
+    return any(stack[-1].file.endswith(THREAD_WAITS) for stack in stacks)

@@ -12,11 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
-from omnistat_lite.journal.profile import PYTHON, Row, Stack
+from omnistat_lite.journal.profile import PYTHON, Row, Stack, Who
 from omnistat_lite.process import is_alive, uptime
 from omnistat_lite.profiling import access
 from omnistat_lite.profiling.joins import Join, waits_for_thread
+from omnistat_lite.profiling.mpi4py import MPI4PY, with_mpi_call
 from omnistat_lite.profiling.python import Burst, Frames, find_py_spy
+from omnistat_lite.profiling.python_threads import PythonThreads
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.profiling.targets import Target, Targets
 from omnistat_lite.profiling.threads import times_of
@@ -77,11 +79,13 @@ class PythonTurns:
         self._programs: dict[str, Program] = defaultdict(Program)
 
     def can_read(self, target: Target) -> bool:
-        if not target.python and not target.process.script:
+        if not target.python and not target.runs_python:
             return False
         return self._programs[target.who.program].retry_at <= uptime()
 
-    def sample(self, targets: list[Target], hertz: int, seconds: float) -> Generator[float, None, float]:
+    def sample(
+        self, targets: list[Target], hertz: int, seconds: float, asked: bool = False
+    ) -> Generator[float, None, float]:
         """Yields the seconds after which it wants to go on, and returns the CPU time to be paid for."""
         if not targets:
             return 0
@@ -100,7 +104,9 @@ class PythonTurns:
         for target in targets:
             with contextlib.suppress(OSError):
                 slices[target] = times_of(f"/proc/{target.pid}/task/{target.pid}").slices
-                bursts[target] = Burst(self._py_spy, target.pid, hertz, seconds)
+                bursts[target] = Burst(
+                    self._py_spy, target.pid, hertz, seconds, asked or _threads_of(target).need_waits
+                )
         for pause in _waits(list(bursts.values()), seconds, most_cpu):
             yield pause
             if self._stopping.is_set():
@@ -114,11 +120,15 @@ class PythonTurns:
             yield pause
         cpu_seconds = 0.0
         for target, burst in bursts.items():
-            stacks = burst.take()
+            threads = _threads_of(target)
+            weighted = threads.weigh(burst.take(), target.mark_seen(PYTHON), asked)
             cpu_seconds += burst.cpu_seconds + self._learn(target, burst, most_cpu)
-            self._keep(target, stacks, began_ms, ended_ms)
-            if stacks:
-                self._joins[target.pid] = Join(slices[target], waits_for_thread(stacks))
+            for tid, stacks, seconds in weighted:
+                if target.mpi and target.code and target.code.find(MPI4PY):
+                    stacks = [with_mpi_call(stack) for stack in stacks]
+                self._keep(target.who._replace(thread=tid), stacks, seconds, began_ms, ended_ms)
+            if threads.main:
+                self._joins[target.pid] = Join(slices[target], waits_for_thread(threads.main))
         for pid in [pid for pid in self._joins if not os.path.exists(f"/proc/{pid}")]:
             del self._joins[pid]
         return cpu_seconds
@@ -127,27 +137,32 @@ class PythonTurns:
         """Returns how much more the next try may cost, which is paid for beforehand."""
         program, stat = self._programs[target.who.program], target.process.stat
         allowed = program.most_cpu_seconds
-        if burst.frames:
-            program.frames, program.failures, program.was_read = burst.frames, 0, True
-        elif is_alive(stat.pid, stat.started) and not self._stopping.is_set():
-            is_python = bool(target.process.script) or stat.name.startswith("python")
+        if burst.frames:  # a run that leaves out the idle threads has to read them too
+            program.frames = burst.frames if burst.idle_too else max(burst.frames, program.frames or 0)
+            program.failures, program.was_read = 0, True
+        elif burst.idle_too and is_alive(stat.pid, stat.started) and not self._stopping.is_set():
+            is_python = target.runs_python
             program.note_failure(burst.cpu_seconds >= most_cpu, is_python, uptime())
             if is_python and program.failures > _FAILURES and not program.was_read:
                 reason = "py-spy could not read a process, or does not know its Python"
                 self._context.note(access.PYTHON_SOURCE, reason)
         return program.most_cpu_seconds - allowed
 
-    def _keep(self, target: Target, stacks: list[Frames], began_ms: int, ended_ms: int) -> None:
-        ns = self._targets.take_ns(target, PYTHON)
+    def _keep(self, who: Who, stacks: list[Frames], seconds: float, began_ms: int, ended_ms: int) -> None:
         # py-spy gives its samples in order, without their times.
         times = (
             began_ms + (ended_ms - began_ms) * (2 * i + 1) // (2 * len(stacks)) for i in range(len(stacks))
         )
         counts = Counter((max(at - at % 100, began_ms), stack) for at, stack in zip(times, stacks))
         self._store.add(
-            Row(at, target.who, Stack(PYTHON, stack), count, int(ns * count / len(stacks)))
+            Row(at, who, Stack(PYTHON, stack), count, int(1e9 * seconds * count / len(stacks)))
             for (at, stack), count in counts.items()
         )
+
+
+def _threads_of(target: Target) -> PythonThreads:
+    threads: PythonThreads = target.memo.get(PYTHON) or target.memo.setdefault(PYTHON, PythonThreads(target))
+    return threads
 
 
 def _waits(bursts: list[Burst], seconds: float, most_cpu: float) -> Iterator[float]:

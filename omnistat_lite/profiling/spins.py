@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Mapping
 
 from omnistat_lite.journal.profile import MPI
+from omnistat_lite.libraries import SYSTEM_LIBRARY
 from omnistat_lite.process import uptime
 from omnistat_lite.profiling import perf, states
+from omnistat_lite.profiling.code_map import CodeMap
 from omnistat_lite.profiling.joins import Join
-from omnistat_lite.profiling.native import SEARCH_HERTZ, places_in
+from omnistat_lite.profiling.naming import Batch, Namer
+from omnistat_lite.profiling.native import INTERRUPT_SECONDS, SEARCH_HERTZ
 from omnistat_lite.profiling.rings import Lease
-from omnistat_lite.profiling.symbols import CodeMap, Symbols
+from omnistat_lite.profiling.stillness import places_in
 from omnistat_lite.profiling.threads import core_of, times_of
 
-_SECONDS = 1.0
+_SECONDS, _SEARCH_SECONDS = 1.0, 0.05
 _SAMPLES, _LEAST_HERTZ = 4000, 97  # a look's samples are divided among its threads
 _LEAST_SAMPLES = 10
 _ENOUGH_PROOF = 800  # samples; a loop of nothing but collectives has a few in its own code among so many
@@ -58,19 +61,18 @@ class Look:
     Ranks may take turns at the work, so it proves nothing that each of them spun at some time.
     """
 
-    def __init__(self, suspects: dict[int, int], symbols: Symbols) -> None:
-        self._suspects, self._symbols = suspects, symbols
+    def __init__(self, suspects: dict[int, int], namer: Namer) -> None:
+        self._suspects, self._namer = suspects, namer
         self.verdicts: dict[int, bool] = {}
-        self.samples = 0
         # Ranks that poll without yielding get on only while all of them run, so only those samples count.
         self.pollers: set[int] = set()
         self.proof = 0.0
 
-    def run(self, maps: dict[int, CodeMap]) -> Iterator[float]:
-        """Yields the seconds after which it wants to go on. `maps` has the code of some processes."""
+    def run(self, maps: Mapping[int, CodeMap]) -> Generator[float, None, float]:
+        """Yields the seconds after which it wants to go on, and returns the CPU time of others."""
         suspects, samplers = self._suspects, {}
-        if not suspects:
-            return
+        if not suspects or not maps.keys() >= set(suspects.values()):
+            return 0
         hertz = min(max(_SAMPLES // len(suspects), _LEAST_HERTZ), SEARCH_HERTZ)
         with contextlib.closing(Lease(len(suspects), set(suspects.values()))) as lease:
             for tid in list(suspects)[: lease.rings]:
@@ -78,13 +80,20 @@ class Look:
                     samplers[tid] = times_of(self._task(tid)), perf.AddressSampler(tid, hertz)
             yield _SECONDS
             addresses = {tid: sampler.finish() for tid, (_, sampler) in samplers.items()}
-        shares, cores = [], set()
+        shares, cores, batch, times = [], set(), Batch(), {}
         for tid, (before, _) in samplers.items():
-            self.samples += sum(addresses[tid].values())
             with contextlib.suppress(OSError):
-                pid, spent = suspects[tid], times_of(self._task(tid)).since(before)
-                code = maps.get(pid) or self._symbols.map_of(pid)
-                seen = places_in(addresses[tid], code, self._symbols, in_mpi_program=True)
+                times[tid] = times_of(self._task(tid)).since(before)
+            for address in addresses[tid]:
+                file = maps[suspects[tid]].locate(address)[0]
+                if file and (SYSTEM_LIBRARY.match(file.name) or file is maps[suspects[tid]].program):
+                    batch.add_address(maps[suspects[tid]], address)
+        cpu_seconds = yield from self._namer.name(batch, _SEARCH_SECONDS)
+        for tid, spent in times.items():
+            cpu_seconds += INTERRUPT_SECONDS * hertz * spent.running
+            with contextlib.suppress(OSError):
+                symbols = {each: batch.site_at(maps[suspects[tid]], each).symbol for each in addresses[tid]}
+                seen = places_in(addresses[tid], symbols, in_mpi_program=True)
                 if sum(seen.values()) < _LEAST_SAMPLES:
                     continue
                 self.verdicts[tid] = spins = states.only_spins(seen, spent.sure_kernel_share)
@@ -94,6 +103,7 @@ class Look:
                     self.pollers.add(tid)
         if self.pollers and len(cores) == len(self.pollers):
             self.proof = len(shares) * hertz * _SECONDS * math.prod(shares)
+        return cpu_seconds
 
     def _task(self, tid: int) -> str:
         return f"/proc/{self._suspects[tid]}/task/{tid}"

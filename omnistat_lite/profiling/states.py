@@ -8,35 +8,40 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from omnistat_lite.journal.profile import COMPUTE, GPU, IO, MPI, SLEEP, Frame
+from omnistat_lite.journal.profile import COMPUTE, GPU, IO, MPI, SLEEP, THREAD, Frame
+from omnistat_lite.libraries import GPU_LIBRARY, MPI_LIBRARY, SYSTEM_LIBRARY, THREAD_LIBRARY, TRANSPORT
 
 POLLING = "polling"  # on behalf of whoever called it
 COPYING = "copying"  # likewise, but it is work
 
 Place = tuple[str, Frame]  # a state, and where
 
-MPI_LIBRARY = re.compile(r"lib(mpi|mpich|mpifort|mpicxx|mpiwrapper)[._-]")
-GPU_LIBRARY = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|hsakmt|ze_intel_gpu)[.-]")
-COUNTER_LIBRARY = re.compile(r"lib(papi|likwid|pfm)")
-_THREAD_LIBRARY = re.compile(r"lib(gomp|omp|iomp5|nvomp)[.-]")
 _COPY_CALLS = {"process_vm_readv", "process_vm_writev"}
-_WAIT_CALLS = {"sched_yield", "poll", "ppoll", "select", "epoll_wait", "epoll_pwait", "recv", "recvmsg"}
-_TRANSPORT = re.compile(
-    r"h?mca_|.*-fi\.so|lib(open-pal|open-rte|mca_|pmix|pmi2?\.|pals\.|ucp|uct|ucs|ucm|ucc|hcoll|sharp_coll"
-    r"|fabric|psm|cxi|ibverbs|mlx5|efa|xpmem|event)"
-)
+_WAIT_CALLS = {
+    *("sched_yield", "poll", "ppoll", "select", "epoll_wait", "epoll_pwait", "recv", "recvmsg"),
+    *("nanosleep", "clock_nanosleep"),
+}
 _MPI_FUNCTION = re.compile(r"P?MPI[A-Z]*_|ompi_|opal_|mca_")  # where MPI is linked into the program
-_SYSTEM = re.compile(r"lib(c|pthread|rt)[.-]|ld-|\[vdso\]")
+_THREAD_FUNCTION = re.compile(
+    r"blas_thread_server|exec_blas_async_wait|tMPI_|_*kmp_.*(wait|barrier)|gomp_.*wait"
+)
 _FILE_CALL = re.compile(
     r"_*(p?(read|write)v?|f(read|write|flush|open|close|sync|datasync)|open(at)?|close|[fl]?x?stat(at|x)?"
     r"|lseek|getdents|unlink|rename|mkdir|msync|sendfile|copy_file_range|IO_file_\w+)(64)?(_nocancel)?"
 )
 _POLL_CALL = re.compile(
     r"_*(sched_yield|p?poll|p?select|epoll_p?wait|clock_gettime|gettimeofday|time|syscall|ioctl|recv\w*"
-    r"|pthread_(spin|mutex|rwlock)_\w+|errno_location|tls_get_addr|getpid)"
+    r"|pthread_(spin|mutex|rwlock|cond|barrier)_\w+|errno_location|tls_get_addr|getpid|(clock_nano|nano|u)sleep)"
+)
+_OTHER_SYSTEM_CALL = re.compile(
+    r"mmap(64)?|munmap|mremap|madvise|mprotect|s?brk|v?fork|Fork|clone3?|execve|wait\w+|kill|getrandom|send\w*"
+    r"|connect|accept4?|socket|process_vm_\w+|access|readlink|getrusage|fcntl(64)?|f?truncate(64)?|lll_lock_\w+"
+)
+_STAYS_IN_USER_MODE = re.compile(
+    r".*time(ofday)?|pthread_\w+|errno_location|tls_get_addr|usleep|f(read|write)|IO_\w+"
 )
 _FILE_WAIT = re.compile(
-    r"(^|_)(pipe_write|io_schedule|folio_|wait_on_page|dirty_pages|nfs|rpc_|fuse|request_wait_answer"
+    r"(^|_)(io_schedule|folio_|wait_on_page|dirty_pages|nfs|rpc_|fuse|request_wait_answer"
     r"|ptlrpc|osc_|cl_|ll_|ldlm_|obd_)"
 )
 _PEER_WAIT = re.compile(r"poll|select|sk_wait|tcp_|wait_woken")
@@ -59,19 +64,28 @@ def running_state(frame: Frame, in_mpi_program: bool) -> str:
     library = os.path.basename(frame.file)
     if MPI_LIBRARY.match(library) or _MPI_FUNCTION.match(frame.function):
         return MPI
-    if in_mpi_program and _TRANSPORT.match(library):
+    if in_mpi_program and TRANSPORT.match(library):
         return MPI
     if GPU_LIBRARY.match(library):
         return GPU
-    if not _SYSTEM.match(library):
+    if THREAD_LIBRARY.match(library) or _THREAD_FUNCTION.match(frame.function):
+        return THREAD
+    if not SYSTEM_LIBRARY.match(library):
         return COMPUTE
     if _FILE_CALL.fullmatch(frame.function):
         return IO
     return POLLING if library == "[vdso]" or _POLL_CALL.fullmatch(frame.function) else COPYING
 
 
+@functools.lru_cache(256)
+def is_system_call(function: str) -> bool:
+    """Tells whether a function of the C library does its work in the kernel."""
+    known = any(each.fullmatch(function) for each in (_FILE_CALL, _POLL_CALL, _OTHER_SYSTEM_CALL))
+    return known and not _STAYS_IN_USER_MODE.fullmatch(function)
+
+
 def blocked_state(wait: Wait, in_mpi_program: bool) -> str:
-    """What a blocked thread waits for. A wait for an event, a peer or a terminal is not I/O."""
+    """What a blocked thread waits for. A wait for an event, a pipe, a peer or a terminal is not I/O."""
     if _GPU_WAIT.search(wait.channel):
         return GPU
     if wait.state in ("D", "I") or _FILE_WAIT.search(wait.channel):  # Lustre waits in state I
@@ -92,7 +106,7 @@ def by_state(seen: Counter[Place]) -> Counter[str]:
 
 def does_work(seen: Counter[Place], kernel_share: float) -> bool:
     """Whether a thread's samples show more than a wait in a loop: code of its own, or copying."""
-    if any(state == COMPUTE and not _is_thread_runtime(frame) for state, frame in seen):
+    if any(state == COMPUTE for state, _ in seen):
         return True
     calls = {frame.function.lstrip("_") for _, frame in seen}
     # Between ranks on one node the kernel does the copying. Nothing else takes a polling rank there for long.
@@ -102,13 +116,9 @@ def does_work(seen: Counter[Place], kernel_share: float) -> bool:
 
 def only_spins(seen: Counter[Place], kernel_share: float) -> bool:
     """Whether a thread stayed in the waiting loop of MPI, a GPU's driver or OpenMP."""
-    in_loop = any(state in (MPI, GPU) or _is_thread_runtime(frame) for state, frame in seen)
+    in_loop = any(state in (MPI, GPU, THREAD) for state, _ in seen)
     return in_loop and not does_work(seen, kernel_share)
 
 
 def yields_its_core(seen: Counter[Place]) -> bool:
     return any(frame.function.endswith("sched_yield") for _, frame in seen)
-
-
-def _is_thread_runtime(frame: Frame) -> bool:
-    return bool(_THREAD_LIBRARY.match(os.path.basename(frame.file)))

@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterable
 
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import Block
-from omnistat_lite.journal.profile import ANSWER, Row, Who, new_profile_writer, pack_checkpoint, pack_rows
+from omnistat_lite.journal.profile import (
+    ANSWER,
+    MAX_STACKS_PER_BLOCK,
+    Row,
+    Stack,
+    Who,
+    new_profile_writer,
+    pack_checkpoint,
+    pack_rows,
+)
 from omnistat_lite.journal.segment import SegmentWriter
 from omnistat_lite.journal.writer import JournalWriter
 from omnistat_lite.process import Clock, in_background, uptime
@@ -37,15 +46,18 @@ class ProfileStore:
             SegmentWriter(folder.profiles, labels["instance"], self._writer), fallback
         )
         self._rows: list[Row] = []
+        self._stacks: set[Stack] = set()  # of those rows
         self._began_ms, self._flushed_at = clock.now_ms(), uptime()
         self._blocks = self._checked_blocks = 0
         self._asked = self._request = b""
         self._looking: threading.Thread | None = None
 
     def add(self, rows: Iterable[Row]) -> None:
-        self._rows += rows
-        if len(self._rows) >= _MOST_ROWS:
-            self._write()
+        for row in rows:
+            self._rows.append(row)
+            self._stacks.add(row.stack)
+            if len(self._rows) >= _MOST_ROWS or len(self._stacks) >= MAX_STACKS_PER_BLOCK:
+                self._write()
 
     def tend(self, eager: bool) -> None:
         if uptime() - self._flushed_at >= self.poll_seconds * (0.5 if eager else 4):
@@ -60,6 +72,7 @@ class ProfileStore:
 
     def _write(self) -> None:
         rows, self._rows, self._flushed_at = self._rows, [], uptime()
+        self._stacks.clear()
         if not rows:
             return
         follows, self._stamp = self._stamp, max(self._stamp + 1, self._clock.now_ms())

@@ -14,11 +14,12 @@ from omnistat_lite.process import TICKS_PER_SECOND, read_small
 class Times(NamedTuple):
     """One thread's times, as the kernel's scheduler counts them."""
 
-    running: float
-    queued: float
-    slices: int
-    user: float
-    system: float
+    running: float = 0
+    queued: float = 0
+    slices: int = 0
+    user: float = 0
+    system: float = 0
+    faults: int = 0
 
     def since(self, before: Times) -> Times:
         return Times(*(now - then for now, then in zip(self, before)))  # type: ignore[arg-type]
@@ -37,11 +38,22 @@ def times_of(task: str) -> Times:
     """`task` is the thread's folder in /proc."""
     fields = _stat_fields(task)
     user, system = int(fields[11]) / TICKS_PER_SECOND, int(fields[12]) / TICKS_PER_SECOND
+    return Times(*scheduled(task), user, system, int(fields[7]) + int(fields[9]))
+
+
+def scheduled(task: str) -> tuple[float, float, int]:
+    """The first three of a thread's times, which are the cheapest to read."""
     try:
         running, queued, slices = map(int, read_small(f"{task}/schedstat").split())
     except FileNotFoundError:  # a kernel without those statistics
-        running, queued, slices = int(1e9 * (user + system)), 0, fields[0] == b"R"
-    return Times(running / 1e9, queued / 1e9, slices, user, system)
+        fields = _stat_fields(task)
+        return (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND, 0, fields[0] == b"R"
+    return running / 1e9, queued / 1e9, slices
+
+
+def start_of(task: str) -> float:
+    """When a thread began, in seconds after boot."""
+    return int(_stat_fields(task)[19]) / TICKS_PER_SECOND
 
 
 def core_of(task: str) -> int:

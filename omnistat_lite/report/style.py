@@ -7,4 +7,11 @@ SEVERITY_COLOURS = {"critical": "#b3121b", "warning": ALERT, "info": ACCENT}
 NO_DATA = "#e3e3e3"
 # After Okabe and Ito, whose colours stay apart for colour-blind readers; indigo stands in for their yellow.
 SERIES = (ACCENT, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#555555")
-STATE_COLOURS = (*SERIES[:4], SERIES[5], "#b9c2cc", SERIES[7])  # of the parts of the time
+STATE_COLOURS = (
+    *SERIES[:2],
+    SERIES[6],
+    *SERIES[2:4],
+    SERIES[5],
+    "#b9c2cc",
+    SERIES[7],
+)  # of the parts of the time

@@ -9,11 +9,11 @@ import threading
 import time
 
 import pytest
+from omnistat_lite.profiling.symbols import Symbols
 
 from omnistat_lite.journal.profile import Frame
 from omnistat_lite.profiling import access, perf, states
 from omnistat_lite.profiling.python import Burst, find_py_spy
-from omnistat_lite.profiling.symbols import Symbols
 from omnistat_lite.sources.usage.naming import rank_in, script_in
 
 

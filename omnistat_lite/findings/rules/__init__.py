@@ -19,13 +19,14 @@ from omnistat_lite.findings.rules import (
     mpi,
     requests,
     stalls,
+    threads,
     throttling,
 )
 
 # Causes come before their symptoms: what one rule explains is hidden from those after it.
 # Each module has the HEADING under which the manual lists its rules.
 MODULES = (
-    *(endings, gaps, ecc, idle, stalls, throttling, binding, mpi),
+    *(endings, gaps, ecc, idle, stalls, throttling, binding, mpi, threads),
     *(gpu_waits, balance, gpu_use, cpu_use, memory, requests),
 )
 

@@ -29,7 +29,11 @@ class SerialCode(Rule):
     def check(self, seen: Evidence) -> Found | None:
         nodes = seen.cpu_nodes()
         seen.need_all_cpu_time()
-        if not nodes or not all(map(self._is_serial, nodes)):
+        # Ranks or threads that take turns are already turned on, and would not be helped by one core.
+        is_parallel = any(
+            node.ranks > 1 or any(len(t.useful) > 1 for t in seen.teams_on(node)) for node in nodes
+        )
+        if not nodes or is_parallel or not all(map(self._is_serial, nodes)):
             return None
         found = _unused_cores(nodes)
         found.say(
@@ -78,9 +82,14 @@ class CpuContention(Rule):
             " time that they needed one."
         )
         allocated = worst.cores if worst.cores > 0 else worst.usage.whole_node.physical_cores or math.nan
+        threads = max(
+            sum(team.threads for team in seen.teams_on(worst)), round(worst.with_waits(worst.cpu) - 0.25)
+        )
         if worst.cpu >= 0.85 * allocated:
             return found.say(
-                f"They kept all {show(allocated, 'cores')} cores busy.",
+                f"{threads:,} threads shared {show(allocated, 'cores')} cores, and kept them all busy."
+                if threads > allocated
+                else f"They kept all {show(allocated, 'cores')} cores busy.",
                 "Run no more threads than there are cores: ranks times OMP_NUM_THREADS should equal the"
                 " cores.",
             )
@@ -117,7 +126,8 @@ class LowCpuUse(Rule):
         busiest = max(nodes, key=lambda node: node.high_cpu)
         if busiest.high_cpu >= 0 and not any(map(seen.waits_for_cores, seen.nodes)):
             enough = max(math.ceil(busiest.high_cpu), round(busiest.with_waits(busiest.high_cpu)), 1)
-            if enough <= 0.85 * busiest.cores:
+            # Each rank needs a core, however much it waits for the others.
+            if (enough := max(enough, busiest.ranks)) <= 0.85 * busiest.cores:
                 found.ask_for("cores", busiest.as_granted(enough))
         return cite_lines(found)
 

@@ -7,6 +7,8 @@ import math
 from statistics import fmean, median_high
 
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
+from omnistat_lite.analysis.ranks import call_text
+from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, RankUsage
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.citing import cite_life
@@ -25,6 +27,7 @@ from omnistat_lite.findings.rule import Caveats, Live, Rule
 from omnistat_lite.findings.rules.stalls import Stall
 
 HEADING = "Work that is spread unevenly"
+_LEAST_EXCESS = 0.05  # of its time
 _LEAST_MOMENTS = 4  # at which a rank must have been seen
 
 
@@ -68,12 +71,13 @@ class Straggler(Rule):
         found = _waste(seen, lost, len(ranks), warning=0, critical=0.5)
         found.nodes = [node for node in found.nodes if any(rank.node == node.usage.node for rank in slow)]
         names = [f"{'a rank' if rank.rank is None else f'rank {rank.rank}'} on {rank.node}" for rank in slow]
-        return found.say(
+        found.say(
             f"The other ranks wait for {few(names)}: they spent"
             f" {show(fmean(map(_percent, peers)), 'percent')} of their time in MPI, against"
             f" {show(own, 'percent')}.",
             "Divide the work more evenly. If it is even, check the slow rank's binding, or try another node.",
         )
+        return _cite_excess(_cite_call(found, seen), slow[0], peers)
 
     def _in_collectives(self, seen: Evidence, traces: dict[GpuEvidence, Traced]) -> Found | None:
         """A collective lasts until its last GPU comes, so that one waits least."""
@@ -122,14 +126,32 @@ class MpiWait(Rule):
         spent = f"The {len(ranks):,} ranks spent {show(percent, 'percent')} of their time in MPI"
         start, end = seen.standstill.shared if seen.standstill and seen.standstill.goes_on else (0, 0)
         if end - start < seen.needed_seconds:
-            return found.say(
+            found.say(
                 f"{spent}, communicating or waiting.",
                 "Give each rank more work by running fewer of them, or send fewer and larger messages.",
             )
+            return _cite_call(found, seen)
         # Only a sign of life elsewhere keeps this from being a deadlock.
         found.ongoing = Ongoing(end - start, is_pause=True)
         found.say(f"{spent}, and none of them was seen to get on in the last {show(end - start, 'seconds')}.")
         return cite_life(found, seen, (start, end))
+
+
+def _cite_call(found: Found, seen: Evidence) -> Found:
+    for call in seen.summary.mpi_calls[:1]:
+        found.say(f"{show(call.percent, 'percent')} of all the ranks' time is in {call_text(call)}.")
+    return found
+
+
+def _cite_excess(found: Found, slow: RankUsage, peers: list[RankUsage]) -> Found:
+    """Names the place at which the slow rank spent most time beyond the others."""
+    theirs = {frame: fmean(peer.places.get(frame, 0) for peer in peers) for frame in slow.places}
+    frame = max(theirs, key=lambda frame: slow.places[frame] - theirs[frame], default=None)
+    if not frame or slow.places[frame] - theirs[frame] < _LEAST_EXCESS:
+        return found
+    share = show(100 * slow.places[frame], "percent")
+    who = "that rank" if slow.rank is None else f"rank {slow.rank}"
+    return found.say(f"Meanwhile {who} was in {frame_text(frame)}, for {share} of its time.")
 
 
 def _ranks(seen: Evidence) -> list[RankUsage]:

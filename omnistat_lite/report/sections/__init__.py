@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.report.sections import caveats, gpus, history, hosts, kernels, progress, time_use
+from omnistat_lite.report.sections import caveats, gpus, history, hosts, kernels, parallel, progress, time_use
 from omnistat_lite.report.tables import Section
 
 SECTIONS: list[Callable[[Summary], Section | None]] = [
     time_use.split,
     time_use.while_gpus_idled,
     time_use.hot_lines,
-    time_use.hot_lines_of_workers,
-    time_use.ranks,
+    time_use.inside_the_hottest_line,
+    time_use.other_hot_lines,
+    parallel.mpi_calls,
+    parallel.ranks,
+    parallel.threads,
+    parallel.efficiency,
     hosts.by_node,
     gpus.by_gpu,
     kernels.activity,

@@ -6,14 +6,17 @@ from dataclasses import replace
 
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
 from omnistat_lite.analysis.stacks import frame_text
-from omnistat_lite.analysis.summary import Hotspot, RankUsage, Summary
+from omnistat_lite.analysis.summary import Hotspot, Part, Summary
 from omnistat_lite.analysis.units import Quantity, counted, number
 from omnistat_lite.journal.profile import STATES, Frame
 from omnistat_lite.report.sections.words import whole_percents
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 
 HEADINGS = (
-    *(("", word) for word in ("Compute", "MPI", "I/O")),
+    ("", "Compute"),
+    ("", "MPI"),
+    ("Wait for", "threads"),
+    ("", "I/O"),
     ("Wait for", "the GPU"),
     ("Wait for", "a core"),
     ("", "Sleep"),
@@ -38,7 +41,7 @@ def split(summary: Summary) -> Section | None:
         parts = {i: (percents[i] or 0) / 100 for i in shown}
         rows.append(Row([whole if each.phase is None else each.phase, *cells], parts=parts))
     table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
-    lines = ["These are shares of the processes' time, by their main threads. Launchers are left out."]
+    lines = ["These are shares of the threads' time. What only slept while others worked is left out."]
     if per_cycle := splits[0].instructions_per_cycle:
         lines.append(f"The cores carried out {number(per_cycle)} instructions a cycle.")
     return _qualified(summary, Section("Where the time went", table, lines))
@@ -89,34 +92,44 @@ def while_gpus_idled(summary: Summary) -> Section | None:
     )
 
 
-def hot_lines(summary: Summary) -> Section | None:
+def _of_main_processes(summary: Summary) -> Section | None:
     section = _lines(
         summary, "Where the code was", [spot for spot in summary.hotspots if not spot.worker], _TIME
     )
-    if section and hot_lines_of_workers(summary):
+    if section and _of_workers(summary):
         section.lines.append("This leaves out the workers, but includes any waiting for them.")
     return section
 
 
-def hot_lines_of_workers(summary: Summary) -> Section | None:
+def _of_workers(summary: Summary) -> Section | None:
     return _lines(
         summary, "Where the worker processes were", [spot for spot in summary.hotspots if spot.worker], _TIME
     )
 
 
-def ranks(summary: Summary) -> Section | None:
-    measured = [rank for rank in summary.ranks if rank.mpi_percent is not None]
-    if len(measured) < 2:
+def hot_lines(summary: Summary) -> Section | None:
+    """Shows those who do the job's work, which may be its worker processes."""
+    return (_of_workers if summary.workers_lead else _of_main_processes)(summary)
+
+
+def other_hot_lines(summary: Summary) -> Section | None:
+    return (_of_main_processes if summary.workers_lead else _of_workers)(summary)
+
+
+def inside_the_hottest_line(summary: Summary) -> Section | None:
+    spot = next(
+        (each for each in summary.hotspots if each.parts and each.worker == summary.workers_lead), None
+    )
+    if not spot:
         return None
-    columns: list[Column[RankUsage]] = [
-        Column(("Time", "in MPI"), "percent", lambda rank: rank.mpi_percent),
-        Column(("Stacks", "sampled"), "count", lambda rank: rank.samples),
-    ]
+    rounded = dict(zip(map(id, spot.parts), whole_percents([part.percent for part in spot.parts])))
+    column: Column[Part] = Column(_TIME.heading, "percent", lambda part: rounded[id(part)])
+    title = f"Inside {_name(replace(spot, calls=None))}"
     return tabulate(
-        "MPI ranks",
-        "rank",
-        measured,
-        lambda rank: f"{'unnumbered' if rank.rank is None else rank.rank} ({rank.node})",
-        columns,
-        bar=lambda rank: (rank.mpi_percent or 0) / 100,
+        title,
+        "what it called",
+        spot.parts,
+        lambda part: part.name,
+        [column],
+        bar=lambda part: part.percent / 100,
     )

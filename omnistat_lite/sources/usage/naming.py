@@ -33,9 +33,11 @@ def is_launcher(name: str) -> bool:
     return name.partition(".")[0] in LAUNCHERS
 
 
-def rank_in(environ: bytes) -> int | None:
+def rank_in(environ: bytes) -> tuple[int | None, bytes]:
+    """A process's rank, and the variable that gives it."""
     found = dict(_RANK.findall(b"\0" + environ))
-    return next((int(found[names[0]]) for names in _RANK_VARIABLES if all(map(found.get, names))), None)
+    ranks = ((int(found[names[0]]), names[0]) for names in _RANK_VARIABLES if all(map(found.get, names)))
+    return next(ranks, (None, b""))
 
 
 def script_in(arguments: list[bytes], working_folder: bytes = b".") -> str | None:

@@ -73,9 +73,9 @@ class Process:
     step: str | None = None
     step_name: str | None = None
     rank: int | None = None
+    rank_variable: bytes = b""
     script: str | None = None  # of a Python program
     spawned: bool = False  # by Python's multiprocessing
-    bystander: bool = False  # the helper that multiprocessing keeps asleep beside the program
 
 
 def _our_role(arguments: list[bytes]) -> Role | None:
@@ -270,11 +270,9 @@ class ProcessTable:
 
     def _name(self, process: Process, arguments: list[bytes], parent: Process | None) -> None:
         process.spawned = any(each.startswith(b"from multiprocessing") for each in arguments[1:6])
-        process.bystander = any(
-            each.startswith(b"from multiprocessing.resource_tracker") for each in arguments[1:6]
-        )
         if parent and (process.stat.forked or process.spawned) and parent.role is Role.JOB:
-            process.rank, process.script = parent.rank, parent.script
+            process.rank, process.rank_variable = parent.rank, parent.rank_variable
+            process.script = parent.script
             return
         process.rank, process.script = (
             None,
@@ -282,7 +280,14 @@ class ProcessTable:
         )
         if not is_launcher(process.stat.name):
             with contextlib.suppress(OSError):
-                process.rank = rank_in((self._proc / f"{process.stat.pid}/environ").read_bytes())
+                environ = (self._proc / f"{process.stat.pid}/environ").read_bytes()
+                process.rank, process.rank_variable = rank_in(environ)
+        # Whoever gives a child a rank of its own is a launcher, though it may have been started as a task.
+        given = process.rank, process.rank_variable
+        while process.rank is not None and parent and parent.role is Role.JOB:
+            if (parent.rank, parent.rank_variable) != given:
+                parent.rank = None
+            parent = self.processes.get(parent.stat.parent)
 
 
 def _io(table: bytes) -> tuple[int, ...]:

@@ -1,0 +1,131 @@
+"""Turns the kernel's account of a process into rows, with the names that its threads' stacks give."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from omnistat_lite.journal.profile import (
+    BLOCKED,
+    CORE,
+    IDLE,
+    IO,
+    MPI,
+    NATIVE,
+    NOWHERE,
+    QUEUED,
+    RUNNING,
+    SLEEP,
+    THREAD,
+    Row,
+    Stack,
+    Who,
+)
+from omnistat_lite.profiling.callers import Trace
+from omnistat_lite.profiling.ledger import Account, Ledger
+from omnistat_lite.profiling.native import Period
+from omnistat_lite.profiling.recall import TOO_BRIEF, Recall
+
+_ROUNDING = 0.02  # of a period; so little is not worth a row for each stack
+_AWAKE = 0.03  # of the busiest thread's CPU time. With less, a thread only belongs to some library's pool
+
+
+@dataclass
+class Memo:
+    """What is remembered of one process."""
+
+    lead: int  # the thread whose sleep is the process's
+    recalls: dict[int, Recall] = field(default_factory=lambda: defaultdict(Recall))
+    still: bool = False
+    searched: bool = False  # it seems stuck, and is sampled faster
+
+    def awake_threads(self, ledger: Ledger) -> set[int]:
+        accounts = [*ledger.accounts.values(), *ledger.ended]
+        most = max((each.running for each in accounts), default=0)
+        return {each.tid for each in accounts if each.running >= _AWAKE * most}
+
+    def company(self, ledger: Ledger) -> tuple[float, float]:
+        """The least and the most of its leading thread's sleep that other threads may have worked through."""
+        others = [
+            account.activity
+            for tid, account in ledger.accounts.items()
+            if tid != self.lead and not (tid in self.recalls and self.recalls[tid].in_team)
+        ]
+        others.append(min(ledger.rest_cores, 1))
+        own = ledger.accounts[self.lead].activity if self.lead in ledger.accounts else 0
+        asleep = max(1 - own, 0.01)
+        return min(max(max(others) - own, 0) / asleep, 1), min(sum(others) / asleep, 1)
+
+
+@dataclass
+class Booking:
+    """The circumstances of one process, in which some of its threads' periods are booked."""
+
+    who: Who
+    time_ms: int
+    lead: int
+    stances: dict[str, float]  # the shares of its waits that go to each account
+    company: tuple[float, float]
+    awake: set[int]  # the threads whose waits for the others count
+    still: bool = False
+
+    def rows(self, tid: int, recall: Recall, program: Recall, period: Period, is_gap: bool) -> Iterator[Row]:
+        """A gap is a period in which the thread was not observed."""
+        times, seconds = period.times, defaultdict[Stack, float](float)
+        samples: dict[Stack, int] = defaultdict(int)
+        known = recall if recall.in_user_mode or recall.in_kernel else program
+        kernel_share = times.kernel_share if times.user + times.system >= 0.1 else known.kernel_share
+        is_crowded = times.queued > _ROUNDING * times.running
+        for trace, share in (known.running(kernel_share) or {TOO_BRIEF: 1}).items():
+            running = self._stack(trace, RUNNING)
+            seconds[running] += share * times.running
+            samples[running] += recall.fresh.pop((trace, False), 0) if times.running > 0 else 0
+            # A thread that waits for a core inside MPI or at a barrier would only go on waiting there.
+            queued = trace if trace.state in (MPI, THREAD) else trace._replace(state=CORE)
+            seconds[self._stack(queued if is_crowded else Trace((NOWHERE,), CORE), QUEUED)] += (
+                share * times.queued
+            )
+        if recall.waits or period.blocked > _ROUNDING * period.seconds:
+            for trace, share in recall.blocked().items():
+                accounts = self._accounts(tid, trace, recall)
+                for account, part in accounts.items():
+                    is_shown = account != IDLE or tid == self.lead
+                    stack = self._stack(trace if is_shown else Trace((NOWHERE,), SLEEP), account)
+                    seconds[stack] += share * part * period.blocked
+                    if part == max(accounts.values()) and period.blocked:
+                        samples[stack] += recall.fresh.pop((trace, True), 0)
+        who = self.who._replace(thread=tid, cores=recall.cores)
+        for stack, each in seconds.items():
+            if each >= 1e-4 or samples[stack]:
+                yield Row(
+                    self.time_ms,
+                    who,
+                    stack,
+                    samples[stack],
+                    int(1e9 * each),
+                    int(1000 * period.seconds) * is_gap,
+                )
+
+    def _stack(self, trace: Trace, account: str) -> Stack:
+        return Stack(NATIVE, trace.frames, trace.state, self.still, account)
+
+    def _accounts(self, tid: int, wait: Trace, recall: Recall) -> dict[str, float]:
+        """Divides a wait among the accounts. Only the leading thread's sleep counts, while it is alone."""
+        if wait.state == IO:
+            return {BLOCKED: 1}
+        if (wait.state == THREAD and tid in self.awake) or (
+            wait.state == MPI and (wait.has_caller or tid == self.lead)
+        ):
+            return self.stances
+        if tid != self.lead:
+            return {IDLE: 1}
+        alone = 1 - min(max(1 - recall.alone, self.company[0]), self.company[1])
+        accounts = {account: share * alone for account, share in self.stances.items()}
+        return {**accounts, IDLE: accounts.get(IDLE, 0) + 1 - alone}
+
+
+def last_period(account: Account, until: float) -> Period:
+    """What a thread did from when it was last booked to its end."""
+    times = account.booked._replace(running=account.running, queued=account.queued).since(account.booked)
+    return Period(max(until - account.booked_at, times.running + times.queued), times)

@@ -1,0 +1,46 @@
+"""Tells from one observation of its threads whether a rank got on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from omnistat_lite.journal.profile import COMPUTE, GPU, MPI, Frame
+from omnistat_lite.profiling import states
+from omnistat_lite.profiling.callers import Trace
+from omnistat_lite.profiling.native import Observation
+from omnistat_lite.profiling.states import Place
+
+_RESTING = 0.02  # of the time
+_BUSY_IO_BYTES = 1e6  # a second
+
+
+def places_in(
+    addresses: Mapping[int, int], symbols: Mapping[int, Frame], in_mpi_program: bool
+) -> Counter[Place]:
+    seen: Counter[Place] = Counter()
+    for address, count in addresses.items():
+        seen[states.running_state(symbols[address], in_mpi_program), symbols[address]] += count
+    return seen
+
+
+def is_resting(thread: Observation) -> bool:
+    return thread.window.times.running + thread.window.times.queued < _RESTING * thread.window.seconds
+
+
+def saw_work(thread: Observation, seen: Counter[Place]) -> bool:
+    return bool(seen) and states.does_work(seen, thread.window.times.sure_kernel_share)
+
+
+def stands_still(thread: Observation, seen: Counter[Place], waits: Iterable[Trace]) -> bool | None:
+    """Returns None for a thread that hardly got a core, and so has shown nothing."""
+    waits = list(waits) if thread.glances else []
+    is_busy = saw_work(thread, seen) or sum(thread.moved) > _BUSY_IO_BYTES * thread.window.seconds
+    if waits and all(each.state == MPI and "sleep" in each.call for each in waits):  # as MPI_Finalize polls
+        return not is_busy
+    if is_resting(thread):
+        return not thread.gap.times.slices + thread.window.times.slices
+    if not seen and thread.window.times.running <= 0.2:
+        return None
+    in_mpi = states.by_state(seen).keys() & {COMPUTE, MPI, GPU} == {MPI}
+    return in_mpi and not is_busy and all(each.state == MPI for each in waits)
