@@ -11,6 +11,8 @@ _FORTRAN = re.compile(r"__(\w+)_MOD_(\w+)")
 # What a compiler appends to a function's copies, and to the parallel regions that it cuts out
 _CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|llvm|_omp_fn|omp_outlined\w*)(\.[0-9]+)?)+$")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_RUST_SIGNS = {"LT": "<", "GT": ">", "LP": "(", "RP": ")", "RF": "&", "BP": "*", "C": ",", "SP": "@"}
+_RUST_SIGN = re.compile(rf"\$(?:u([2-7][0-9a-e])|({'|'.join(_RUST_SIGNS)}))\$")
 _LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)")
 
@@ -53,11 +55,20 @@ def _outer_name(name: str) -> str:
     return f"{'::'.join(parts)}<{name[position:]}>" if parts else name
 
 
+def _plain_rust(text: str) -> str:
+    """Rust puts its names in C++'s form, with a hash at the end and with signs spelt out."""
+    text = _RUST_HASH.sub("", text).replace("_$", "$").replace("..", "::")
+    return _RUST_SIGN.sub(lambda sign: chr(int(sign[1], 16)) if sign[1] else _RUST_SIGNS[sign[2]], text)
+
+
 @functools.lru_cache(4096)
 def short_name(name: str) -> str:
     """A function's name without its templates, parameters and result type."""
+    if name.startswith(".omp_outlined"):  # older Clangs do not say of which function
+        return "parallel region"
     name = _CLONE.sub("", name)
-    text = _RUST_HASH.sub("", demangled(name))
+    if _RUST_HASH.search(text := demangled(name)):
+        return _plain_rust(text)
     if text == name or "operator" in text:
         return text
     text = text.replace("(anonymous namespace)::", "")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from omnistat_lite.analysis.stacks import frame_text, says_something
 from omnistat_lite.analysis.summary import Part
 from omnistat_lite.journal.profile import Frame
+from omnistat_lite.libraries import is_runtime
 
 # By file and function. The first that any frame fits counts, since an optimizer's step may call the others.
 _STAGES = {
@@ -19,6 +20,7 @@ _STAGES = {
     "forward": re.compile(r"/torch/nn/modules/module\.py:\w*_call_impl$|/keras/.*/layer\.py:__call__$"),
     "optimizer": re.compile(r"/torch/optim/|/clip_grad\.py:|/grad_scaler\.py:|/keras/.*/optimizers/"),
 }
+_PACKAGE = re.compile(r"\.py$|\.so(\.|$)")
 _REST = "the rest"
 _LEAST_PERCENT, _MOST_PARTS, _MOSTLY = 2, 6, 0.6
 
@@ -48,10 +50,15 @@ def _by_stage(paths: Paths) -> dict[str, float]:
     return percents
 
 
+def _is_a_step(frame: Frame) -> bool:
+    """The insides of a language's own library, such as those of its sort, would tell a user nothing."""
+    return says_something(frame) and bool(_PACKAGE.search(frame.file)) and not is_runtime(frame.file)
+
+
 def _by_function(paths: Paths) -> dict[str, float]:
     """Goes into the largest call for as long as it has most of the time, and spends that in further calls."""
     whole, found = sum(paths.values()), defaultdict[str, float](float)
-    inside = [(tuple(filter(says_something, path)), percent) for path, percent in paths.items()]
+    inside = [(tuple(filter(_is_a_step, path)), percent) for path, percent in paths.items()]
     name = ""
     while inside:
         calls: dict[Frame, float] = defaultdict(float)

@@ -11,7 +11,13 @@ from omnistat_lite.demangling import demangled, short_name
 from omnistat_lite.journal.profile import CORE, IO, MPI, NATIVE, NOWHERE, PYTHON, SLEEP, THREAD, Frame, Stack
 from omnistat_lite.libraries import TORCH_DISTRIBUTED, is_runtime, mpi_call
 
-_WRAPPERS = ("_wrap", "_call")  # such as a module's _call_impl, whose name says nothing
+_WRAPPERS = (
+    "_wrap",
+    "_call",
+    "wrapper",
+    "wrapped",
+    "decorate",
+)  # such as a module's _call_impl, whose name says nothing
 _COLLECTIVES = "/torch/distributed/distributed_c10d.py"
 
 
@@ -92,7 +98,8 @@ def hot_spot(stack: Stack) -> tuple[Frame, Frame | None]:
         return Frame("waiting for other threads"), None
     if stack.state == CORE and stack.frames == (NOWHERE,):
         return Frame("waiting for a core"), None
-    return own_frame(stack), library_call(stack)
+    site = mpi_site(stack)
+    return own_frame(stack), Frame(site[0]) if site else library_call(stack)
 
 
 def whereabouts(stack: Stack) -> str:

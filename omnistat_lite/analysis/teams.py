@@ -28,8 +28,8 @@ from omnistat_lite.journal.profile import (
 )
 from omnistat_lite.libraries import INTERPRETER, THREAD_LIBRARY
 
-_WORKING = 0.03  # of the busiest thread's time on a core
-_IN_STEP = 0.01  # of their time: threads that wait for each other less than this work independently
+_WORKING = 0.1  # of the busiest thread's time on a core
+_IN_STEP = 0.1  # of their time: threads that wait for each other less than this work independently
 _KEPT_PLACES = 4
 _REGION = re.compile(
     r"GOMP_parallel|gomp_thread_start|__kmp_invoke_microtask"
@@ -45,7 +45,7 @@ class _Thread:
     queued: float = 0
     held_up: float = 0
     in_mpi: float = 0
-    own_cpu: float = 0  # outside MPI
+    own_cpu: float = 0  # outside MPI and waits for other threads
     waiting: float = 0
     useful: float = 0
     cores: int = 0
@@ -59,7 +59,7 @@ class _Thread:
         self.cores |= who.cores
         self.running += seconds * (stack.account == RUNNING)
         self.queued += seconds * (stack.account == QUEUED)
-        self.own_cpu += seconds * (stack.account in (RUNNING, QUEUED) and stack.state != MPI)
+        self.own_cpu += seconds * (stack.account in (RUNNING, QUEUED) and stack.state not in (MPI, THREAD))
         self.uses_openmp |= (in_region := _is_in_openmp(stack))
         self.is_hidden |= stack.state == UNKNOWN
         if stack.state == MPI:
@@ -111,9 +111,13 @@ def _team(node: str, who: Who, by_id: dict[int, _Thread], is_part: bool, has_gpu
     lead = max(
         (each for each in threads if each.alive >= 0.8 * seconds), key=lambda each: (each.in_mpi, each.useful)
     )
-    most = max(each.own_cpu for each in threads)
+    most = max(each.own_cpu for each in by_id.values())
     working = [
-        each for each in threads if (each is lead and who.mpi) or each.own_cpu >= _WORKING * most > 0
+        each
+        for each in threads
+        if (each is lead and who.mpi)
+        or each.own_cpu >= _WORKING * most > 0
+        or each.waiting >= _IN_STEP * seconds
     ] or [lead]
     in_step = [each for each in working if each.uses_openmp or each.waiting >= _IN_STEP * seconds]
     in_step = [each for each in working if each is lead or (each in in_step and not has_gpus)] or [lead]
@@ -162,11 +166,14 @@ def _heaviest(places: dict[Frame, float]) -> dict[Frame, float]:
 
 
 def efficiency_of(teams: Sequence[Team]) -> Efficiency | None:
-    """Takes the threads of the MPI ranks, or in a job without any, those that work in step."""
+    """Takes the threads of the MPI ranks, or in a job without any, those in step that do most of it."""
     ranks = [team for team in teams if team.is_mpi]
     useful: dict[tuple[object, int], float] = defaultdict(float)
     seconds: dict[tuple[object, int], float] = defaultdict(float)
-    for team in ranks or [team for team in teams if len(team.useful) > 1]:
+    threaded = [team for team in teams if len(team.useful) > 1]
+    if not ranks and 2 * sum(team.running for team in threaded) < sum(team.running for team in teams):
+        return None
+    for team in ranks or threaded:
         if not team.useful:
             return None
         for place, share in enumerate(team.useful):  # several runs in one job are added up

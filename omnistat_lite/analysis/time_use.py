@@ -158,8 +158,9 @@ class TimeUse:
         summary.time_splits = [each for each in splits if each]
         summary.time_split = next((each.percent for each in summary.time_splits if each.phase is None), None)
         self._ranks.fill(summary)
-        summary.teams, summary.efficiency = self._teams, efficiency_of(self._teams)
         summary.workers_lead = not self._is_led and self._running[True] > self._running[False]
+        summary.teams = [] if summary.workers_lead else self._teams
+        summary.efficiency = efficiency_of(summary.teams)
         for worker in (summary.workers_lead, not summary.workers_lead):
             places = {place: spent for place, spent in self._places.items() if place.worker == worker}
             # A parent that only started its workers has nothing to show.

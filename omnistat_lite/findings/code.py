@@ -14,7 +14,7 @@ from omnistat_lite.analysis.stacks import Place, own_frame, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
-from omnistat_lite.journal.profile import MPI, NOWHERE, THREAD, Who
+from omnistat_lite.journal.profile import MPI, THREAD, Who
 
 _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
 
@@ -87,7 +87,7 @@ def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
     """Returns for each main process the place that has most of its time, if one has."""
     places: dict[Who, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for who, stack, (seconds,) in stacks.sums(stacks.seconds):
-        if not who.worker and stack.frames != (NOWHERE,):
+        if not who.worker and (stack.frames[-1].file or stack.state == MPI):
             # The others of a team wait for the one that is stuck.
             places[who.process][whereabouts(stack)] += seconds * (1e-6 if stack.state == THREAD else 1)
     return {

@@ -25,7 +25,8 @@ from omnistat_lite.journal.profile import (
 from omnistat_lite.profiling.callers import Trace
 from omnistat_lite.profiling.ledger import Account, Ledger
 from omnistat_lite.profiling.native import Period
-from omnistat_lite.profiling.recall import TOO_BRIEF, Recall
+from omnistat_lite.profiling.recall import TOO_BRIEF, Mix, Recall
+from omnistat_lite.profiling.threads import Times
 
 _ROUNDING = 0.02  # of a period; so little is not worth a row for each stack
 _AWAKE = 0.03  # of the busiest thread's CPU time. With less, a thread only belongs to some library's pool
@@ -76,17 +77,15 @@ class Booking:
         samples: dict[Stack, int] = defaultdict(int)
         known = recall if recall.in_user_mode or recall.in_kernel else program
         kernel_share = times.kernel_share if times.user + times.system >= 0.1 else known.kernel_share
-        is_crowded = times.queued > _ROUNDING * times.running
-        for trace, share in (known.running(kernel_share) or {TOO_BRIEF: 1}).items():
+        mix = known.running(kernel_share) or {TOO_BRIEF: 1}
+        for trace, share in mix.items():
             running = self._stack(trace, RUNNING)
             seconds[running] += share * times.running
             samples[running] += recall.fresh.pop((trace, False), 0) if times.running > 0 else 0
-            # A thread that waits for a core inside MPI or at a barrier would only go on waiting there.
-            queued = trace if trace.state in (MPI, THREAD) else trace._replace(state=CORE)
-            seconds[self._stack(queued if is_crowded else Trace((NOWHERE,), CORE), QUEUED)] += (
-                share * times.queued
-            )
-        if recall.waits or period.blocked > _ROUNDING * period.seconds:
+        for trace, queued in _queued(mix, recall, times):
+            seconds[self._stack(trace, QUEUED)] += queued
+        # Of a thread that was never observed, not even the wait for a core is known.
+        if recall.cores and (recall.waits or period.blocked > _ROUNDING * period.seconds):
             for trace, share in recall.blocked().items():
                 accounts = self._accounts(tid, trace, recall)
                 for account, part in accounts.items():
@@ -114,7 +113,7 @@ class Booking:
         """Divides a wait among the accounts. Only the leading thread's sleep counts, while it is alone."""
         if wait.state == IO:
             return {BLOCKED: 1}
-        if (wait.state == THREAD and tid in self.awake) or (
+        if ((wait.state == THREAD or wait.in_team) and tid in self.awake) or (
             wait.state == MPI and (wait.has_caller or tid == self.lead)
         ):
             return self.stances
@@ -123,6 +122,23 @@ class Booking:
         alone = 1 - min(max(1 - recall.alone, self.company[0]), self.company[1])
         accounts = {account: share * alone for account, share in self.stances.items()}
         return {**accounts, IDLE: accounts.get(IDLE, 0) + 1 - alone}
+
+
+def _queued(mix: Mix, recall: Recall, times: Times) -> Iterator[tuple[Trace, float]]:
+    """Divides a thread's waits for a core as its running time divides, since it gives no samples meanwhile.
+
+    One that yields its core while it spins waits far longer there. So its work is taken to wait no longer
+    than that of the other threads on its cores.
+    """
+    if times.queued <= _ROUNDING * times.running:
+        yield Trace((NOWHERE,), CORE), times.queued
+        return
+    usual = min(times.queued, recall.crowding * times.running) if recall.yielding else times.queued
+    if recall.yielding:
+        yield recall.yielding, times.queued - usual
+    for trace, share in mix.items():
+        # A thread that waits for a core inside MPI or at a barrier would only go on waiting there.
+        yield trace if trace.state in (MPI, THREAD) else trace._replace(state=CORE), share * usual
 
 
 def last_period(account: Account, until: float) -> Period:

@@ -41,6 +41,7 @@ class Visit:
 
     target: Target
     threads: list[Observation] = field(default_factory=list)
+    crowding: dict[int, float] = field(default_factory=dict)  # by thread, as in its `Recall`
 
 
 @dataclass
@@ -165,10 +166,14 @@ class Bookkeeper:
         for thread in entry.visit.threads:
             tid, sighting = thread.account.tid, Sighting(thread, batch, target.mpi)
             sighting.update(recall := memo.recalls[tid], program, hides_waits=target.mpi or target.gpu)
+            recall.crowding = entry.visit.crowding.get(tid, recall.crowding)
             target.mpi |= any(each.state == MPI for each in recall.in_user_mode)
             symbols = {address: site.symbol for address, site in sighting.sites.items()}
             seen = stillness.places_in(thread.addresses, symbols, target.mpi)
-            if stillness.saw_work(thread, seen) and not stillness.is_resting(thread):
+            naps = stillness.naps_in_mpi(thread, recall.waits)
+            if thread.glances or not thread.may_block:
+                self._spins.nappers = self._spins.nappers - {tid} | ({tid} if naps else set())
+            if stillness.saw_work(thread, seen, naps) and not stillness.is_resting(thread):
                 working.append(tid)
             if tid == entry.in_windows.lead and thread.window.seconds:
                 still = stillness.stands_still(thread, seen, recall.waits)

@@ -103,6 +103,8 @@ class Ledger:
     def close(self, cpu_seconds: float) -> None:
         """Takes the CPU time with which the process has ended."""
         self.cpu_seconds = max(self.cpu_seconds, cpu_seconds)
+        if not any(each.cores for each in self.accounts.values()):  # it is not known who did the last work
+            self.accounts[self._pid].cores = 1
         self.ended += self.accounts.values()
         self.accounts = {}
 

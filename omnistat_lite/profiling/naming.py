@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import NamedTuple
 
-from omnistat_lite.journal.profile import NOWHERE, Frame
+from omnistat_lite.journal.profile import Frame
 from omnistat_lite.libraries import INTERPRETER, LIBDW, SYSTEM_LIBRARY, is_runtime
 from omnistat_lite.process import BOOT_FILE, uptime
 from omnistat_lite.profiling import unwinding
@@ -35,6 +35,9 @@ class Site(NamedTuple):
 
     symbol: Frame  # its function, and the program or library
     lines: tuple[Frame, ...] = ()  # from the debug data, with the inlined functions last
+
+
+_GENERATED = Site(Frame("code generated at run time"))
 
 
 class Batch:
@@ -127,7 +130,7 @@ class Batch:
 
     def site_at(self, code: CodeMap, address: int) -> Site:
         file, in_slot = code.locate(address)
-        return self._site(file, in_slot) if file else Site(NOWHERE)
+        return self._site(file, in_slot) if file else _GENERATED
 
     def _site(self, file: CodeFile, address: int) -> Site:
         return self._sites.get(address) or self._sites.setdefault(address, self._new_site(file, address))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
@@ -22,7 +23,8 @@ from omnistat_lite.sources.base import Context
 
 _LEAST_SECONDS, _LEAST_CORES = 0.005, 0.003  # of unbooked time, for a thread to be worth a turn
 _PYTHON_COPY_BYTES, _LEAST_COPY_BYTES = 15 << 10, 7680
-_MOST_PYTHON_COPIES = 4
+_MOST_COPIES, _MOST_PYTHON_COPIES = 26, 4  # of one thread; more would not fit its ring between two glances
+_BUSY = 0.05  # of the time
 _ASKED_THREADS = 3  # of each process, so that an answer comes soon
 
 
@@ -71,6 +73,13 @@ class NativeTurns:
                     _glance(visit.threads)
             for visit in visits:
                 self._finish(visit, (began_ms + self._context.clock.now_ms()) // 2)
+        busy = [each for each in threads if each.window.times.running > _BUSY * each.window.seconds > 0]
+        for visit in visits:
+            for thread in visit.threads:
+                times = [each.window.times for each in busy if each.cores & thread.cores]
+                visit.crowding[thread.account.tid] = min(
+                    (t.queued / t.running for t in times), default=math.inf
+                )
         return sum(thread.taken_seconds for thread in threads)
 
     def _choose(self, targets: Sequence[Target], most: int, asked: bool) -> Iterator[tuple[Target, Account]]:
@@ -97,7 +106,7 @@ class NativeTurns:
             code = target.read_code(self._targets.files)
             plan = Plan(
                 0 if rings is None else SEARCH_HERTZ if memo_of(target).searched else HERTZ,
-                min(own, _MOST_PYTHON_COPIES) if target.runs_python else own,
+                min(own, _MOST_PYTHON_COPIES if target.runs_python else _MOST_COPIES),
                 copy_bytes,
                 self._counting and not target.counts_itself,
             )

@@ -30,9 +30,9 @@ _PYTHON_HERTZ = 20
 _MOST_ASKED = 128  # processes that `omnistat-lite stacks` is told of
 _SPIN_SLOT_SECONDS = 2
 _SPARE_TURNS = 10
-_EAGER, _THRIFTY, _ASKED = Pace(1, 16, 8, 28), Pace(1, 8, 2, 12), Pace(0.3, 16, 4, 32)
+_EAGER, _THRIFTY, _ASKED = Pace(1, 16, 8, 56), Pace(1, 8, 2, 12), Pace(0.3, 16, 4, 32)
 _EAGER_SEARCH_SECONDS, _THRIFTY_SEARCH_SECONDS = 0.4, 0.1
-_WEIGHTS = {"native": 1, "naming": 2, "python": 3, "workers": 3, "spins": 3}
+_WEIGHTS = {"native": 1, "naming": 1, "python": 2, "workers": 2, "spins": 2}
 # What may wait for its names
 _SPOOL_BYTES, _SMALL_SPOOL_BYTES, _WAITING_THREADS = 4 << 20, 1 << 19, 256
 
@@ -161,7 +161,8 @@ class Profiler:
             # Slots are powers of two on the job's clock, so all nodes look in the same second.
             yield slot - self._context.clock.now_ms() / 1000 % slot
             wanted = not (self._keeper.saw_work or self._native.why_not or self._stopping.is_set())
-            look, began = Look(suspects := self._spins.suspects if wanted else {}, self._namer), uptime()
+            suspects = self._spins.suspects if wanted else {}
+            look, began = Look(suspects, self._spins.nappers, self._namer), uptime()
             pids = set(suspects.values())
             targets = [each for each in self._targets.current() if each.pid in pids] if pids else []
             maps = {each.pid: each.read_code(self._targets.files) for each in targets}

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import sys
-from collections import defaultdict
 
 from omnistat_lite.journal.profile import IDLE
 from omnistat_lite.process import read_small
@@ -18,10 +17,12 @@ _WAITS = (*THREAD_WAITS, "/selectors.py")
 _ID_IN_PTHREAD = 0x2D0 if os.uname().machine == "x86_64" else 0xD0  # where glibc keeps it
 _MOST_PID = 1 << 22
 _INNER_ID = re.compile(rb"NSpid:.*\s(\d+)\n")
-_LEAST_SHARE = 0.005  # of the time, below which a thread has not worked
-_MOSTLY = 0.8
+_LEAST_SHARE = 0.05  # of the time. The stacks of a thread that works less are nearly all waits
+_LITTLE = 0.2
 
-Weighted = tuple[int, list[Frames], float]  # a thread's id, its stacks, and the seconds for which they stand
+Weighted = tuple[
+    int, list[Frames], float
+]  # a thread's id, its stacks, and the share of the time for which they stand
 
 
 class PythonThreads:
@@ -29,53 +30,49 @@ class PythonThreads:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._named: dict[int, float] = defaultdict(float)  # the time that each had run or wanted to
-        self._rest = 0.0
-        self.need_waits = True  # False where several threads keep it busy, so that no wait would count
+        self._is_shared = False  # several threads kept it busy, so that no wait would count
         self.main: list[Frames] = []
 
-    def weigh(self, by_key: Threads, seconds: float, asked: bool) -> list[Weighted]:
-        """Each thread's stacks stand for the time that it worked. One thread's also stand for the waits."""
+    def begin(self, asked: bool) -> bool:
+        """Returns whether the next run must see the threads that wait."""
+        with contextlib.suppress(OSError):
+            self._target.ledger.read()
+        return asked or (self._target.stance != IDLE and not self._is_shared)
+
+    def weigh(self, by_key: Threads, has_waits: bool) -> list[Weighted]:
+        """Each thread's stacks stand for its share of work, and one thread's also for the waits."""
         target, ledger = self._target, self._target.ledger
         with contextlib.suppress(OSError):
             ledger.read()
-        threads = self._by_id(by_key)
-        self.main = threads.get(target.pid, [])
-        totals = {tid: each.running + each.queued for tid, each in ledger.accounts.items()}
-        worked = {tid: min(totals[tid] - self._named[tid], seconds) for tid in threads if tid in totals}
+        threads = self._by_id(by_key, has_waits)
+        self.main = threads.get(target.pid, []) if has_waits else []
+        worked = {tid: ledger.accounts[tid].activity for tid in threads if tid in ledger.accounts}
         # Threads that came and went have no account of their own.
-        brief = {tid: len(stacks) for tid, stacks in threads.items() if tid not in totals and _works(stacks)}
-        rest = max(
-            ledger.cpu_seconds - sum(each.running for each in ledger.accounts.values()) - self._rest, 0
-        )
-        worked.update({tid: rest * count / sum(brief.values()) for tid, count in brief.items()})
-        self._named, self._rest = defaultdict(float, totals), self._rest + rest
-        waited = max(seconds - sum(worked.values()), 0) if asked or target.stance != IDLE else 0
-        had_waits, lead = self.need_waits or asked, self._lead(threads, totals)
-        busy = [tid for tid, each in worked.items() if each > _LEAST_SHARE * seconds]
-        self.need_waits = sum(worked.values()) < _MOSTLY * seconds or busy == [target.pid]
+        brief = {tid: len(stacks) for tid, stacks in threads.items() if tid not in worked and _works(stacks)}
+        worked.update({tid: min(ledger.rest_cores, 1) * n / sum(brief.values()) for tid, n in brief.items()})
+        waited = max(1 - sum(worked.values()), 0)
+        busy = [tid for tid, share in worked.items() if share >= (_LEAST_SHARE if has_waits else 0)]
+        self._is_shared = waited < _LITTLE and any(tid != target.pid for tid in busy)
+        lead = self._lead(threads) if has_waits else None
         weighted = []
         for tid, stacks in threads.items():
-            # A single thread that works has all the waits, and so its stacks count as they are.
-            if (tid == lead and had_waits and waited > (1 - _MOSTLY) * seconds) or (
-                tid == lead and busy == [tid]
-            ):
+            if tid == lead and (waited >= _LITTLE or busy == [tid]):
                 weighted.append((tid, stacks, worked.get(tid, 0) + waited))
             elif (tid in busy or tid in brief) and (awake := [each for each in stacks if not _waits(each)]):
                 weighted.append((tid, awake, worked[tid]))
         return weighted
 
-    def _lead(self, threads: Threads, totals: dict[int, float]) -> int | None:
+    def _lead(self, threads: Threads) -> int | None:
         """The main thread, unless that only waits for the user's code in another."""
-        pid = self._target.pid
+        pid, accounts = self._target.pid, self._target.ledger.accounts
         others = [tid for tid, stacks in threads.items() if tid != pid and _works(stacks)]
         if pid in threads and not (others and all(map(_waits, threads[pid]))):
             return pid
-        return max(others or threads, key=lambda tid: totals.get(tid, 0), default=None)
+        return max(others or threads, key=lambda tid: tid in accounts and accounts[tid].running, default=None)
 
-    def _by_id(self, by_key: Threads) -> Threads:
+    def _by_id(self, by_key: Threads, has_all: bool) -> Threads:
         pid = self._target.pid
-        if len(by_key) == 1 and self.need_waits:  # a fork may still have its parent's id
+        if len(by_key) == 1 and has_all:  # a fork may still have its parent's id
             return {pid: next(iter(by_key.values()))}
         threads = {self._read_id(key) if key > _MOST_PID else key: stacks for key, stacks in by_key.items()}
         inner_ids = {}

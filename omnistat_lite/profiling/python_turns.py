@@ -104,9 +104,8 @@ class PythonTurns:
         for target in targets:
             with contextlib.suppress(OSError):
                 slices[target] = times_of(f"/proc/{target.pid}/task/{target.pid}").slices
-                bursts[target] = Burst(
-                    self._py_spy, target.pid, hertz, seconds, asked or _threads_of(target).need_waits
-                )
+                idle_too = _threads_of(target).begin(asked)
+                bursts[target] = Burst(self._py_spy, target.pid, hertz, seconds, idle_too)
         for pause in _waits(list(bursts.values()), seconds, most_cpu):
             yield pause
             if self._stopping.is_set():
@@ -121,12 +120,12 @@ class PythonTurns:
         cpu_seconds = 0.0
         for target, burst in bursts.items():
             threads = _threads_of(target)
-            weighted = threads.weigh(burst.take(), target.mark_seen(PYTHON), asked)
+            weighted, seconds = threads.weigh(burst.take(), burst.idle_too), target.mark_seen(PYTHON)
             cpu_seconds += burst.cpu_seconds + self._learn(target, burst, most_cpu)
-            for tid, stacks, seconds in weighted:
+            for tid, stacks, share in weighted:
                 if target.mpi and target.code and target.code.find(MPI4PY):
                     stacks = [with_mpi_call(stack) for stack in stacks]
-                self._keep(target.who._replace(thread=tid), stacks, seconds, began_ms, ended_ms)
+                self._keep(target.who._replace(thread=tid), stacks, share * seconds, began_ms, ended_ms)
             if threads.main:
                 self._joins[target.pid] = Join(slices[target], waits_for_thread(threads.main))
         for pid in [pid for pid in self._joins if not os.path.exists(f"/proc/{pid}")]:

@@ -6,6 +6,8 @@ stacks say how each of those parts divides.
 
 from __future__ import annotations
 
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Optional, TypeVar
@@ -40,6 +42,7 @@ _UNSAMPLED = Trace((NOWHERE,), COMPUTE)
 _COLLECTIVE = Trace((OMITTED, Frame(TORCH_DISTRIBUTED)), MPI)
 _SLOWEST_BYTES, _FAULT_SECONDS = 2e7, 1e-6  # what a second in the kernel moves, and what a page fault takes
 _MOST_KEPT = 32
+_YIELDING_RUNTIME = re.compile(r"/lib(omp|iomp5)[.-]")
 
 
 def shares(counts: Mapping[T, float]) -> dict[T, float]:
@@ -61,6 +64,7 @@ class Recall:
     __slots__ = (
         "alone",
         "cores",
+        "crowding",
         "fresh",
         "in_kernel",
         "in_team",
@@ -69,6 +73,7 @@ class Recall:
         "parts",
         "places",
         "waits",
+        "yielding",
     )
 
     def __init__(self) -> None:
@@ -77,6 +82,8 @@ class Recall:
         self.in_user_mode: Mix = {}
         self.in_kernel: Mix = {}
         self.waits: Mix = {}
+        self.yielding: Trace | None = None  # the wait in which it was last seen to give up its core
+        self.crowding = math.inf  # for each second of work on its cores, how long threads wait for one
         self.fresh: Counter[tuple[Trace, bool]] = Counter()  # samples not yet booked, and whether blocked
         self.kernel_share, self.alone, self.cores, self.in_team = 0.0, 1.0, 0, False
 
@@ -126,6 +133,8 @@ class Sighting:
             recall.fresh.update({(trace, True): count for trace, count in waits.items()})
             recall.waits = shares(waits)
             recall.alone = sum(glance.alone for glance in seen.glances) / len(seen.glances)
+        yields = {each: share for each, share in recall.in_user_mode.items() if _yields_its_core(each)}
+        recall.yielding = max(yields, key=yields.__getitem__, default=recall.yielding)
         recall.in_team |= any(each.in_team for each in (*recall.in_user_mode, *recall.waits))
         if seen.addresses:
             program.in_user_mode, program.in_kernel = recall.in_user_mode, recall.in_kernel
@@ -200,14 +209,26 @@ class Sighting:
         elif not trace:
             site = self._batch.site_at(self._seen.code, glance.place[1] if glance.place else 0)
             trace = trace_of([site], False, self._in_mpi_program)
-            if not site.symbol.function and glance.wait.channel != "0":
+            if not (site.symbol.function and site.symbol.file) and glance.wait.channel != "0":
                 trace = trace._replace(frames=(OMITTED, Frame(glance.wait.channel, KERNEL)))
-        if trace.state in (MPI, GPU, THREAD):
+        is_pool = trace.state == THREAD and not trace.in_team and _rests_in_pool(trace)
+        if trace.state in (MPI, GPU, THREAD) and not is_pool:
             return trace
         # Only where its callers are unknown may a wait for a peer be one in MPI.
         may_be_mpi = self._in_mpi_program and trace.frames[-2:-1] == (OMITTED,)
         state = states.blocked_state(glance.wait._replace(function=trace.call), may_be_mpi)
         return trace._replace(state=IO if trace.frames[-1].function.startswith("MPI_File_") else state)
+
+
+def _rests_in_pool(trace: Trace) -> bool:
+    """NumPy starts OpenBLAS's threads in every program, whether or not it has work for them."""
+    return any(frame.function == "blas_thread_server" for frame in trace.frames)
+
+
+def _yields_its_core(trace: Trace) -> bool:
+    """LLVM's and Intel's OpenMP do so too seldom for a sample to fall in the call."""
+    is_llvm = _YIELDING_RUNTIME.search(trace.frames[-1].file)
+    return trace.state in (MPI, THREAD) and bool(trace.call == "sched_yield" or is_llvm)
 
 
 def _adoption(mix: Mix, before: Mix) -> Callable[[Trace], Trace]:

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Generator, Mapping
 
-from omnistat_lite.journal.profile import MPI
+from omnistat_lite.journal.profile import COMPUTE, MPI
 from omnistat_lite.libraries import SYSTEM_LIBRARY
 from omnistat_lite.process import uptime
 from omnistat_lite.profiling import perf, states
@@ -30,6 +30,7 @@ class Spins:
     def __init__(self) -> None:
         self.suspects: dict[int, int] = {}  # the pid of each busy thread whose program has MPI or a GPU
         self.joins: dict[int, Join] = {}  # by pid
+        self.nappers: set[int] = set()  # threads that were last seen to sleep and poll inside MPI
         self._verdicts: dict[int, bool] = {}
         self._valid_until = self._proof = 0.0
         self._worked: set[int] = set()
@@ -61,8 +62,8 @@ class Look:
     Ranks may take turns at the work, so it proves nothing that each of them spun at some time.
     """
 
-    def __init__(self, suspects: dict[int, int], namer: Namer) -> None:
-        self._suspects, self._namer = suspects, namer
+    def __init__(self, suspects: dict[int, int], nappers: set[int], namer: Namer) -> None:
+        self._suspects, self._nappers, self._namer = suspects, nappers, namer
         self.verdicts: dict[int, bool] = {}
         # Ranks that poll without yielding get on only while all of them run, so only those samples count.
         self.pollers: set[int] = set()
@@ -94,6 +95,9 @@ class Look:
             with contextlib.suppress(OSError):
                 symbols = {each: batch.site_at(maps[suspects[tid]], each).symbol for each in addresses[tid]}
                 seen = places_in(addresses[tid], symbols, in_mpi_program=True)
+                if tid in self._nappers and spent.running < _SECONDS / 2:
+                    self.verdicts[tid] = COMPUTE not in states.by_state(seen)
+                    continue
                 if sum(seen.values()) < _LEAST_SAMPLES:
                     continue
                 self.verdicts[tid] = spins = states.only_spins(seen, spent.sure_kernel_share)

@@ -28,15 +28,26 @@ def is_resting(thread: Observation) -> bool:
     return thread.window.times.running + thread.window.times.queued < _RESTING * thread.window.seconds
 
 
-def saw_work(thread: Observation, seen: Counter[Place]) -> bool:
+def naps_in_mpi(thread: Observation, waits: Iterable[Trace]) -> bool:
+    """Tells whether it sleeps between its polls inside one call, as in Open MPI's MPI_Finalize.
+
+    Such a thread is mostly in the kernel, and so gives few samples.
+    """
+    places = {(each.state, "sleep" in each.call, each.frames) for each in waits}
+    return bool(thread.glances) and [place[:2] for place in places] == [(MPI, True)]
+
+
+def saw_work(thread: Observation, seen: Counter[Place], naps: bool) -> bool:
+    if naps:
+        return COMPUTE in states.by_state(seen)
     return bool(seen) and states.does_work(seen, thread.window.times.sure_kernel_share)
 
 
 def stands_still(thread: Observation, seen: Counter[Place], waits: Iterable[Trace]) -> bool | None:
     """Returns None for a thread that hardly got a core, and so has shown nothing."""
-    waits = list(waits) if thread.glances else []
-    is_busy = saw_work(thread, seen) or sum(thread.moved) > _BUSY_IO_BYTES * thread.window.seconds
-    if waits and all(each.state == MPI and "sleep" in each.call for each in waits):  # as MPI_Finalize polls
+    waits, naps = list(waits) if thread.glances else [], naps_in_mpi(thread, waits)
+    is_busy = saw_work(thread, seen, naps) or sum(thread.moved) > _BUSY_IO_BYTES * thread.window.seconds
+    if naps:
         return not is_busy
     if is_resting(thread):
         return not thread.gap.times.slices + thread.window.times.slices

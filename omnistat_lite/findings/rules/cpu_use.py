@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from omnistat_lite.analysis.units import show
+from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.findings.citing import cite_lines
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence, NotChecked
 from omnistat_lite.findings.found import Found, by_share
@@ -87,7 +87,7 @@ class CpuContention(Rule):
         )
         if worst.cpu >= 0.85 * allocated:
             return found.say(
-                f"{threads:,} threads shared {show(allocated, 'cores')} cores, and kept them all busy."
+                f"{threads:,} threads shared {counted(round(allocated), 'core')}, and left none idle."
                 if threads > allocated
                 else f"They kept all {show(allocated, 'cores')} cores busy.",
                 "Run no more threads than there are cores: ranks times OMP_NUM_THREADS should equal the"

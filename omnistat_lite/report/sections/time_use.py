@@ -24,6 +24,7 @@ HEADINGS = (
 )
 MOST_PHASES, MOST_LINES = 12, 5
 FEW_SAMPLES = 100
+_LONGEST_NAME = 56  # characters; beyond it, the file of what was called is left out
 _PARTLY_LOST = "Some stacks were lost, so this covers only the rest of the job. The notes say more."
 
 
@@ -55,12 +56,15 @@ def _qualified(summary: Summary, section: Section) -> Section:
 
 def _name(spot: Hotspot) -> str:
     place = frame_text(Frame(spot.function or "", spot.file or "", spot.line or 0))
-    return place + (f" > {spot.calls}" if spot.calls else "")
+    if not spot.calls:
+        return place
+    fits = len(place) + len(spot.calls) <= _LONGEST_NAME
+    return f"{place} > {spot.calls if fits else spot.calls.partition(' (')[0]}"
 
 
 def _lines(summary: Summary, title: str, spots: list[Hotspot], column: Column[Hotspot]) -> Section | None:
     ranked = sorted(spots, key=lambda spot: -(column.value(spot) or 0))
-    shown = [spot for spot in ranked[:MOST_LINES] if (column.value(spot) or 0) >= 1 and spot.samples]
+    shown = [spot for spot in ranked[:MOST_LINES] if (column.value(spot) or 0) >= 1]
     if not shown:
         return None
     rounded = dict(zip(map(id, shown), whole_percents([column.value(spot) for spot in shown])))
