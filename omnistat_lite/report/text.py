@@ -17,7 +17,7 @@ from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 from omnistat_lite.report.tiles import Tile
 
 INDENT = "  "
-_MARKS, _BAR_WIDTH = "#=+*:.?", 16
+_MARKS, _BAR_WIDTH = "#=~+*:.?", 16
 _SCREEN_LINES = 23  # the line that names the PDF makes it 24
 
 

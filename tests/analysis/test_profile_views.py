@@ -92,8 +92,14 @@ def test_ranks_count_once_however_many_threads_they_have():
             job.sampled(who, lambda at, rank=rank: stacks(rank, at), every=60)
     summary = job.review()[0]
     assert [each.mpi_percent for each in summary.ranks] == [50, 50, 0, 50, 50, 50, 50, 50]
-    assert [(each.function, each.calls) for each in summary.hotspots][1] == ("MPI", None)
-    assert "7 ranks in MPI; rank 2 on n0 in fields::save (fields.f90:12)." in summary.findings[0].message
+    assert (summary.hotspots[0].function, summary.hotspots[0].calls) == (
+        "Grid::solve",
+        "std::sort (stl_algo.h)",
+    )
+    assert (
+        "7 ranks in MPI_Allreduce (grid.cpp:40); rank 2 on n0 in write (fields.f90:12)."
+        in summary.findings[0].message
+    )
 
 
 def test_a_whole_process_is_stored_as_before_there_were_threads():

@@ -20,7 +20,9 @@ full = pytest.mark.full
 
 
 def run_ranks(slurm, tool, mpi, mode, seconds, state="COMPLETED", flags=""):
-    subprocess.run([f"mpicc.{mpi}", "-O1", SUPPORT / "ranks.c", "-o", tool.folder / "ranks"], check=True)
+    subprocess.run(
+        [f"mpicc.{mpi}", "-g", "-O1", SUPPORT / "ranks.c", "-o", tool.folder / "ranks"], check=True
+    )
     job = slurm.run(f"{RUN} {flags} -- {MPIS[mpi]} ./ranks {mode} {seconds}", "-N1 -c2", state=state)
     waits = {
         int(rank): float(share) for rank, share in re.findall(r"rank (\d) waited (\S+)", slurm.output(job))
@@ -36,6 +38,10 @@ def test_the_share_in_mpi_is_right_and_the_slow_rank_is_named(slurm, tool, mpi):
     assert {each["rank"]: each["mpi_percent"] for each in summary["ranks"]} == pytest.approx(waits, abs=8)
     assert summary["time_split"]["mpi"] == pytest.approx(sum(waits.values()) / 2, abs=8)
     assert "wait for rank 1 on node1" in found["straggler"]["message"]
+    assert "Meanwhile rank 1 was in relax_grid (ranks.c:12)" in found["straggler"]["message"]
+    call = summary["mpi_calls"][0]
+    assert (call["function"], call["file"], call["line"]) == ("MPI_Allreduce", str(SUPPORT / "ranks.c"), 38)
+    assert call["percent"] == pytest.approx(sum(waits.values()) / 2, abs=8)
     assert {(each["rank"], each["pid"]) for each in summary["ranks"]} == {
         (each["rank"], each["pid"]) for each in summary["processes"] if each["command"] == "ranks"
     }
@@ -47,9 +53,16 @@ def test_the_share_in_mpi_is_right_and_the_slow_rank_is_named(slurm, tool, mpi):
 @pytest.mark.parametrize(
     ("mpi", "mode", "words"),
     [
-        ("openmpi", "blocked", "rank 0 on node1 in MPI; rank 1 on node1 in write()"),
-        pytest.param("mpich", "deadlock", "ranks 0 and 1 in MPI", marks=full),
-        pytest.param("openmpi", "deadlock", "ranks 0 and 1 in MPI", marks=full),
+        (
+            "openmpi",
+            "blocked",
+            "rank 0 on node1 in MPI_Recv (ranks.c:34); rank 1 on node1 in write (ranks.c:33)",
+        ),
+        pytest.param("mpich", "deadlock", "ranks 0 and 1 in MPI_Recv (ranks.c:34)", marks=full),
+        pytest.param("openmpi", "deadlock", "ranks 0 and 1 in MPI_Recv (ranks.c:34)", marks=full),
+        pytest.param(
+            "openmpi", "finalize", "rank 1 on node1 in MPI_Finalize (ranks.c:32); rank 0", marks=full
+        ),
     ],
 )
 def test_a_deadlock_is_a_stall(slurm, tool, mpi, mode, words):
@@ -197,7 +210,7 @@ def test_a_wrong_rate_is_refused_with_the_fix(tool):
 
 
 def test_doctor_tells_what_can_be_sampled(tool):
-    assert re.search(r"ok +Python stacks .*\n.*ok +native stacks", tool("doctor").stdout)
+    assert re.search(r"ok +Python stacks .*\n.*ok +native stacks.*\n.*ok +libdw", tool("doctor").stdout)
 
 
 @pytest.mark.full

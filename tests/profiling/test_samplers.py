@@ -9,10 +9,11 @@ import threading
 import time
 
 import pytest
-from omnistat_lite.profiling.symbols import Symbols
 
 from omnistat_lite.journal.profile import Frame
 from omnistat_lite.profiling import access, perf, states
+from omnistat_lite.profiling.code_map import CodeFiles
+from omnistat_lite.profiling.naming import Batch, Namer
 from omnistat_lite.profiling.python import Burst, find_py_spy
 from omnistat_lite.sources.usage.naming import rank_in, script_in
 
@@ -48,13 +49,16 @@ def test_a_script_is_named_and_no_argument_is(command, script):
     ],
 )
 def test_the_innermost_launcher_gives_the_rank(environ, rank):
-    assert rank_in(environ.replace(" ", "\0").encode() + b"\0") == rank
+    assert rank_in(environ.replace(" ", "\0").encode() + b"\0")[0] == rank
 
 
 @pytest.mark.parametrize("name", ["write", "sched_yield", "qsort"])
 def test_an_address_gets_the_name_that_the_linker_knows_it_by(name):
-    symbols, address = Symbols(), ctypes.cast(getattr(ctypes.CDLL("libc.so.6"), name), ctypes.c_void_p).value
-    frame = symbols.frame(symbols.map_of(os.getpid()), address + 2)
+    batch, address = Batch(), ctypes.cast(getattr(ctypes.CDLL("libc.so.6"), name), ctypes.c_void_p).value
+    batch.add_address(code := CodeFiles().map_of(os.getpid()), address + 2)
+    for pause in Namer(None, {}).name(batch, 1):
+        time.sleep(pause)
+    frame = batch.site_at(code, address + 2).symbol
     assert (frame.function, os.path.basename(frame.file)[:4]) == (name, "libc")
 
 
@@ -70,6 +74,9 @@ def test_an_address_gets_the_name_that_the_linker_knows_it_by(name):
         ("", "/opt/cray/pals/lib/libpals.so.0", "mpi"),
         ("mpi_setup", "/home/ada/app", "compute"),
         ("", "/lib/libcuda.so.550.1", "gpu_wait"),
+        ("", "/lib/libgomp.so.1", "thread_wait"),
+        ("", "/env/site-packages/torch/lib/libgomp-a34b3233.so.1", "thread_wait"),
+        ("", "/opt/intel/libiomp5.so", "thread_wait"),
         ("", "/lib/libmpfr.so.6", "compute"),
         ("pwrite64", "/lib/libc.so.6", "io"),
         ("write", "/home/ada/app", "compute"),
@@ -88,7 +95,7 @@ def test_a_function_tells_what_a_thread_does(function, library, state):
         (states.Wait("S", "wait_woken", "read", "/dev/pts/3"), "sleep"),
         (states.Wait("S", "wait_woken"), "sleep"),
         (states.Wait("S", "pipe_read", "read", "/home/ada/fifo"), "sleep"),
-        (states.Wait("S", "anon_pipe_write", "write", "pipe:[72]"), "io"),
+        (states.Wait("S", "anon_pipe_write", "write", "pipe:[72]"), "sleep"),
         (states.Wait("D", "nvme_poll"), "io"),
         # These are Lustre's.
         (states.Wait("I", "wait_woken"), "io"),
@@ -126,20 +133,18 @@ def test_yama_is_obeyed(tmp_path, scope, capabilities, refused):
     assert (f"ptrace_scope is {scope}" in (access.why_no_python(tmp_path) or "")) == refused
 
 
-THREADS = """
-import threading, time
+SECRET = """
+import time
 def crunch():
     password = "hunter2"
     print(flush=True)
     while True: time.sleep(1)
-worker = threading.Thread(target=crunch)
-worker.start()
-worker.join()
+crunch()
 """
 
 
-def test_a_main_thread_that_only_waits_gives_way_to_the_one_that_works(tmp_path):
-    (tmp_path / "a b.py").write_text(THREADS)
+def test_a_python_stack_has_no_values(tmp_path):
+    (tmp_path / "a b.py").write_text(SECRET)
     with subprocess.Popen([sys.executable, tmp_path / "a b.py"], stdout=subprocess.PIPE) as program:
         try:
             program.stdout.readline()
@@ -148,6 +153,6 @@ def test_a_main_thread_that_only_waits_gives_way_to_the_one_that_works(tmp_path)
                 time.sleep(0.05)
         finally:
             program.kill()
-    stacks = burst.take()
+    (stacks,) = burst.take().values()
     assert stacks[-1][-1] == ("crunch", str(tmp_path / "a b.py"), 6)
     assert "hunter2" not in json.dumps(stacks)

@@ -18,7 +18,8 @@ int main(int count, char **words) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     const char *mode = words[1];
-    int last = rank == size - 1, deadlock = !strcmp(mode, "deadlock"), blocked = !strcmp(mode, "blocked");
+    int last = rank == size - 1, blocked = !strcmp(mode, "blocked"), leaves = !strcmp(mode, "finalize");
+    int deadlock = leaves || !strcmp(mode, "deadlock");
     long work = !strcmp(mode, "chatty") || !strcmp(mode, "bulky") ? 0 : 30000000;
     if (!strcmp(mode, "slow") && !last) work /= 4;
     double seconds = atof(words[2]), began = MPI_Wtime(), waited = 0;
@@ -28,6 +29,7 @@ int main(int count, char **words) {
         if ((deadlock || blocked) && step == 10) {
             alarm(seconds);
             fclose(fopen("hung", "w"));
+            if (leaves && last) exit(MPI_Finalize());
             if (blocked && last && !pipe(ends)) sink = write(ends[1], buffer, sizeof buffer);
             MPI_Recv(&go_on, 1, MPI_INT, (rank + 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         }
