@@ -34,6 +34,7 @@ from omnistat_lite.journal.profile import (
 MAX_STACKS = 20_000  # of one node. A block of kernels has fewer.
 _COLUMNS = ("times", "who", "stack", "samples", "ns", "span_ms")
 _SETTLING_MS = 5000  # the last rows are written just after the last sample
+_BURST_MS = 2000
 _ALWAYS = 0.98  # of a process's time
 
 Owner = TypeVar("Owner", Who, Gpu)
@@ -191,13 +192,23 @@ class NodeStacks(Profile[Who]):
         process = np.array([processes.setdefault(who[:2], len(processes)) for who in self.whos], int)[
             self.who
         ]
+        ns = self._with_tails(process, python) if self.has_accounts else self.ns
         in_python, in_account, sampled, accounted = (
             np.bincount(process, weights, len(processes))[process]
-            for weights in (self.ns * python, self.ns * counted, python, native)
+            for weights in (ns * python, ns * counted, python, native)
         )
         is_scaled = python & (in_python > 0) & (accounted > 0) & self.has_accounts
-        ns = np.where(is_scaled, self.ns * in_account / np.maximum(in_python, 1), self.ns)
+        ns = np.where(is_scaled, ns * in_account / np.maximum(in_python, 1), ns)
         return replace(self, ns=ns).only(python | (counted & (sampled == 0)))
+
+    def _with_tails(self, process: Indices, python: Mask) -> Array:
+        """Lets each process's last stacks of Python stand for the rest of its life as well."""
+        last_seen, end = np.zeros((2, process.max(initial=0) + 1))
+        np.maximum.at(last_seen, process, self.times * python)
+        np.maximum.at(end, process, self.times)
+        last_ns = self.ns * (python & (self.times >= last_seen[process] - _BURST_MS))
+        tail_ns = 1e6 * (end - last_seen)[process]
+        return np.asarray(self.ns + tail_ns * last_ns / np.maximum(np.bincount(process, last_ns)[process], 1))
 
 
 def _with_workers_as_one(name: str) -> Who:

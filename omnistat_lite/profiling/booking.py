@@ -29,6 +29,7 @@ from omnistat_lite.profiling.recall import TOO_BRIEF, Mix, Recall
 from omnistat_lite.profiling.threads import Times
 
 _ROUNDING = 0.02  # of a period; so little is not worth a row for each stack
+_MOSTLY = 0.5
 _AWAKE = 0.03  # of the busiest thread's CPU time. With less, a thread only belongs to some library's pool
 
 
@@ -144,4 +145,7 @@ def _queued(mix: Mix, recall: Recall, times: Times) -> Iterator[tuple[Trace, flo
 def last_period(account: Account, until: float) -> Period:
     """What a thread did from when it was last booked to its end."""
     times = account.booked._replace(running=account.running, queued=account.queued).since(account.booked)
-    return Period(max(until - account.booked_at, times.running + times.queued), times)
+    seconds, active = until - account.booked_at, times.running + times.queued
+    if account.activity > _MOSTLY:  # its last times are only estimates, and what they lack is no sleep
+        seconds = min(seconds, active / account.activity)
+    return Period(max(seconds, active), times)

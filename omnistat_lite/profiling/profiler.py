@@ -60,7 +60,7 @@ class Profiler:
         self._stopping = threading.Event()
         self._namer = Namer(context.settings.libdw, context.environ, room, context.note, self._stopping)
         self._keeper = Bookkeeper(context.clock, self._targets, self._namer, store, spins)
-        self._observing = False
+        self._in_line: list[object] = []  # the first has the floor
         self._thread = in_background(self._run)
 
     def stop(self) -> None:
@@ -129,9 +129,9 @@ class Profiler:
 
     def _take_the_floor(self) -> _Task:
         """Only one task at a time may observe threads, or have their stacks named."""
-        while self._observing:
+        self._in_line.append(ticket := object())
+        while self._in_line[0] is not ticket:
             yield 0.1
-        self._observing = True
 
     def _native_rounds(self) -> _Task:
         named_at = due_at = uptime()
@@ -141,7 +141,7 @@ class Profiler:
             if uptime() >= due_at and not self._stopping.is_set():
                 seconds = _EAGER_SEARCH_SECONDS if self._eager else _THRIFTY_SEARCH_SECONDS
                 named_at, due_at = uptime(), (yield from self._paying("naming", self._keeper.settle(seconds)))
-            self._observing = False
+            del self._in_line[0]
             yield max(paid_at - uptime(), 0)
 
     def _native_round(self, named_at: float, due_at: float) -> _Round:
@@ -206,4 +206,4 @@ class Profiler:
                 yield from self._keeper.settle(_EAGER_SEARCH_SECONDS)
             yield 0.05
         yield from self._keeper.settle(_EAGER_SEARCH_SECONDS)
-        self._observing = False
+        del self._in_line[0]

@@ -31,12 +31,14 @@ class PythonThreads:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._is_shared = False  # several threads kept it busy, so that no wait would count
+        self._before: dict[int, float] = {}  # each thread's activity when the run began
         self.main: list[Frames] = []
 
     def begin(self, asked: bool) -> bool:
         """Returns whether the next run must see the threads that wait."""
         with contextlib.suppress(OSError):
             self._target.ledger.read()
+        self._before = {tid: each.activity for tid, each in self._target.ledger.accounts.items()}
         return asked or (self._target.stance != IDLE and not self._is_shared)
 
     def weigh(self, by_key: Threads, has_waits: bool) -> list[Weighted]:
@@ -47,9 +49,10 @@ class PythonThreads:
         threads = self._by_id(by_key, has_waits)
         self.main = threads.get(target.pid, []) if has_waits else []
         worked = {tid: ledger.accounts[tid].activity for tid in threads if tid in ledger.accounts}
-        # Threads that came and went have no account of their own.
+        # Threads that have ended, or that come and go, have no account of their own.
         brief = {tid: len(stacks) for tid, stacks in threads.items() if tid not in worked and _works(stacks)}
         worked.update({tid: min(ledger.rest_cores, 1) * n / sum(brief.values()) for tid, n in brief.items()})
+        worked.update({tid: max(worked[tid], self._before.get(tid, 0)) for tid in brief})
         waited = max(1 - sum(worked.values()), 0)
         busy = [tid for tid, share in worked.items() if share >= (_LEAST_SHARE if has_waits else 0)]
         self._is_shared = waited < _LITTLE and any(tid != target.pid for tid in busy)
@@ -66,7 +69,7 @@ class PythonThreads:
         """The main thread, unless that only waits for the user's code in another."""
         pid, accounts = self._target.pid, self._target.ledger.accounts
         others = [tid for tid, stacks in threads.items() if tid != pid and _works(stacks)]
-        if pid in threads and not (others and all(map(_waits, threads[pid]))):
+        if pid in threads and not (others and 2 * sum(map(_waits, threads[pid])) > len(threads[pid])):
             return pid
         return max(others or threads, key=lambda tid: tid in accounts and accounts[tid].running, default=None)
 

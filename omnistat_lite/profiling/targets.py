@@ -19,6 +19,7 @@ from omnistat_lite.sources.usage.table import Process
 from omnistat_lite.sources.usage.tree import TreeUsage
 
 _SETTLED_SECONDS = 0.2  # a younger process has not loaded its libraries
+_BRIEF_SECONDS = 3.0
 _STIRRING_CORES, _STIRRING_SECONDS = 0.02, 0.05
 _CHILD_WAIT = re.compile(rb"do_wait|sigsuspend")
 
@@ -55,7 +56,8 @@ class Target:
     @property
     def busy_cores(self) -> float:
         """On a crowded node, or waiting for storage, a process may work and yet take little CPU time."""
-        return max(self.process.recent_cores, self.process.stat.state in "RD")
+        cores = self.process.recent_cores
+        return max(cores, (1 + cores) / 2) if self.process.stat.state in "RD" else cores
 
     @property
     def cpu_seconds(self) -> float:
@@ -76,7 +78,8 @@ class Target:
         """Whether it has time that this source should name."""
         used = self.process.stat.cpu_seconds - self.cpu_seen.get(source, self._cpu_before)
         stirs = used >= max(_STIRRING_SECONDS, _STIRRING_CORES * (now - self.seen_at.get(source, self.since)))
-        return self.process.stat.state not in "ZTt" and (self.stance != IDLE or stirs)
+        is_settled = now - self.process.stat.started > _SETTLED_SECONDS
+        return is_settled and self.process.stat.state not in "ZTt" and (self.stance != IDLE or stirs)
 
     def mark_seen(self, source: str) -> float:
         """Returns the seconds since this source last saw it."""
@@ -123,11 +126,13 @@ class Targets:
             worker = process.stat.parent in alive and (process.stat.forked or process.spawned)
             if target := before.pop(process, None):
                 self._known[process], target.worker = target, worker
-            elif process.stat.started < now - _SETTLED_SECONDS:
+            else:
                 self._known[process] = Target(process, worker, self._began)
         if before:
-            self.ended += [(target, now) for target in before.values()]
-            self.attribute(sum(process.stat.cpu_seconds for process in before))
+            # The time of the others is counted as that of brief processes.
+            known = [each for each in before.values() if each.seen_at or now - each.since > _BRIEF_SECONDS]
+            self.ended += [(target, now) for target in known]
+            self.attribute(sum(each.process.stat.cpu_seconds for each in known))
             self.files.keep_only(filter(None, (each.code for each in self._known.values())))
         targets = list(self._known.values())
         assign_stances(each for each in targets if each.process.stat.state != "Z")

@@ -109,11 +109,17 @@ for _ in range(6): threading.Thread(target=work).start()
 
 def test_six_threads_on_one_core_wait_for_it(tool):
     program = THREADS_ON_ONE_CORE % min(os.sched_getaffinity(0))
-    tool("run", "--no-report", "--interval", "0.1", "python3", "-c", program)
+    tool("run", "--no-report", "--interval", "0.1", "--stacks", "off", "python3", "-c", program)
     message = findings_of(tool)["cpu-contention"]["message"]
     assert (
         75 <= int(message.partition("core for ")[2].partition("%")[0]) <= 97
     )  # five in six, or more under load
+
+
+def test_with_their_stacks_those_threads_are_known_to_be_bound(tool):
+    program = THREADS_ON_ONE_CORE % min(os.sched_getaffinity(0))
+    tool("run", "--no-report", "--interval", "0.1", "python3", "-c", program)
+    assert "had 6 threads bound to 1 of" in findings_of(tool)["bad-binding"]["message"]
 
 
 def test_a_pipe_is_not_storage(tool):
