@@ -54,7 +54,7 @@ class Memo:
             for tid, account in ledger.accounts.items()
             if tid != self.lead and not (tid in self.recalls and self.recalls[tid].in_team)
         ]
-        others.append(min(ledger.rest_cores, 1))
+        others.append(ledger.rest_activity)
         own = ledger.accounts[self.lead].activity if self.lead in ledger.accounts else 0
         asleep = max(1 - own, 0.01)
         return min(max(max(others) - own, 0) / asleep, 1), min(sum(others) / asleep, 1)

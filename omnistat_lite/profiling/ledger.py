@@ -46,7 +46,7 @@ class Ledger:
         self.ended: list[Account] = []  # with time that is still to be booked
         self.read_at, self.cpu_seconds = self._since, 0.0
         self.rest_booked = self.rest_cores = 0.0
-        self._in_accounts = self._explained_at = self._rest_then = 0.0
+        self._in_accounts = self._queued = self._explained_at = self._rest_then = 0.0
         if started < since:
             with contextlib.suppress(OSError):
                 self.read()
@@ -58,6 +58,11 @@ class Ledger:
     def rest(self) -> float:
         """The CPU time of threads too brief or quiet for an account, and of the others' last moments."""
         return self.cpu_seconds - self._in_accounts
+
+    @property
+    def rest_activity(self) -> float:
+        """The share of the time that threads without an account filled, if they queued as the others did."""
+        return min(self.rest_cores * (1 + self._queued / max(self._in_accounts, _LEAST_SECONDS)), 1)
 
     def read(self) -> None:
         """Raises OSError once the process has ended."""
@@ -98,6 +103,7 @@ class Ledger:
 
     def _note(self, account: Account, running: float, queued: float) -> None:
         self._in_accounts += running - account.running
+        self._queued += queued - account.queued
         account.running, account.queued = running, queued
 
     def close(self, cpu_seconds: float) -> None:

@@ -114,6 +114,8 @@ class NativeTurns:
                 thread = Observation(target, account, code, plan, self._keeper.batch)
                 thread.in_team = memo_of(target).recalls[account.tid].in_team
                 visits.setdefault(target, Visit(target)).threads.append(thread)
+                # Should it end meanwhile, its time is not also that of a process too brief to sample.
+                target.seen_at.setdefault(NATIVE, target.since)
         return list(visits.values())
 
     def _finish(self, visit: Visit, time_ms: int) -> None:

@@ -25,7 +25,7 @@ def checked_report(tool):
     for node in summary["nodes"]:
         stacks = NodeStacks.of(profiles.read(node["node"]))
         running += stacks.seconds[stacks.where(lambda stack: stack.account == "running")].sum()
-    assert running == pytest.approx(summary["totals"]["cpu_seconds"], rel=0.05)
+    assert running == pytest.approx(summary["totals"]["cpu_seconds"], rel=0.05), (running, summary["totals"])
     return summary
 
 
