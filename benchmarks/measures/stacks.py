@@ -48,7 +48,7 @@ while os.path.exists("running"):
 
 
 def _seconds(tool, thread):
-    """The CPU time of one of the collector's threads. That of stacks includes its runs of py-spy."""
+    """The CPU time of one of the collector's threads. That of stacks includes py-spy and the unwinder."""
     node = tool.pid_of("omnistat-node")
     (task,) = (each for each in Path(f"/proc/{node}/task").iterdir() if thread in (each / "comm").read_text())
     own = int((task / "schedstat").read_text().split()[0]) / 1e9
@@ -60,7 +60,8 @@ def _programs(bench):
     for ranks in bench.size((1, 64), (2,)):
         command = f"for i in $(seq {ranks}); do python3 input & done; wait"
         yield f"{ranks} Python ranks", _RANK.format(ranks=ranks), command
-    yield "200 waiting threads", _WAITERS.format(threads=200, depth=10), "python3 input"
+    for threads in bench.size((200, 2000), (200,)):
+        yield f"{threads:,} waiting threads", _WAITERS.format(threads=threads, depth=10), "python3 input"
     yield "a thread 3,000 frames deep", _WAITERS.format(threads=1, depth=3000), "python3 input"
     if shutil.which("lmp"):  # Open MPI's daemon cannot start without a network
         yield "LAMMPS", _MELT, "OMPI_MCA_ess_singleton_isolated=1 lmp -in input -screen none -log none"
@@ -84,7 +85,8 @@ def measure(bench):
             while time.monotonic() < began + seconds:
                 time.sleep(min(1, max(began + seconds - time.monotonic(), 0)))
                 for other, (its_tool, _, _) in runs.items():
-                    pids = [*Ours(its_tool).ordinary_node(), *its_tool.processes("py-spy")]
+                    helpers = (*its_tool.processes("py-spy"), *its_tool.processes("omnistat-unwind"))
+                    pids = [*Ours(its_tool).ordinary_node(), *helpers]
                     memory[other] = max(memory[other], pss_mib(pids, "Pss_Anon"))
             spent[name].append((_seconds(tool, "stacks"), _seconds(tool, "life")))
     for name, (tool, run, _) in runs.items():

@@ -171,8 +171,7 @@ class Bookkeeper:
             symbols = {address: site.symbol for address, site in sighting.sites.items()}
             seen = stillness.places_in(thread.addresses, symbols, target.mpi)
             naps = stillness.naps_in_mpi(thread, recall.waits)
-            if thread.glances or not thread.may_block:
-                self._spins.nappers = self._spins.nappers - {tid} | ({tid} if naps else set())
+            self._spins.nappers = self._spins.nappers - {tid} | ({tid} if naps else set())
             if stillness.saw_work(thread, seen, naps) and not stillness.is_resting(thread):
                 working.append(tid)
             if tid == entry.in_windows.lead and thread.window.seconds:

@@ -11,7 +11,7 @@ from omnistat_lite.profiling.callers import Trace
 from omnistat_lite.profiling.native import Observation
 from omnistat_lite.profiling.states import Place
 
-_RESTING = 0.02  # of the time
+_RESTING, _NAPPING = 0.02, 0.25  # of the time
 _BUSY_IO_BYTES = 1e6  # a second
 
 
@@ -31,10 +31,12 @@ def is_resting(thread: Observation) -> bool:
 def naps_in_mpi(thread: Observation, waits: Iterable[Trace]) -> bool:
     """Tells whether it sleeps between its polls inside one call, as in Open MPI's MPI_Finalize.
 
-    Such a thread is mostly in the kernel, and so gives few samples.
+    Such a thread is mostly in the kernel, and so gives few samples. Its timer often fires together with ours,
+    so that no glance finds it asleep.
     """
     places = {(each.state, "sleep" in each.call, each.frames) for each in waits}
-    return bool(thread.glances) and [place[:2] for place in places] == [(MPI, True)]
+    slept = bool(thread.glances) or thread.window.blocked > _NAPPING * thread.window.seconds
+    return slept and [place[:2] for place in places] == [(MPI, True)]
 
 
 def saw_work(thread: Observation, seen: Counter[Place], naps: bool) -> bool:

@@ -13,6 +13,7 @@ import pytest
 from support.gpus import square
 from support.manual import block
 from support.nvidia import Gpu, simulate_nvidia
+from support.profiles import OPEN_MPI, build
 from support.tool import SUPPORT
 from support.trickle import trickling_port
 from support.waiting import wait_for
@@ -70,6 +71,14 @@ def test_an_mpi_deadlock_is_warned_of_and_ended(slurm, tool, form):
     message = assert_warned_and_ended(tool, slurm.output(job), (tool.folder / "hung").stat().st_mtime)
     assert "ranks 0 and 1 in MPI" in message
     assert "ranks 0 and 1 in MPI" in (tool.job_folder / "stacks.txt").read_text()
+
+
+@pytest.mark.alone
+@pytest.mark.root
+def test_a_rank_that_naps_in_mpi_finalize_does_not_keep_a_deadlock_alive(slurm, tool):
+    build(tool, "mpicc.openmpi", "-O1", SUPPORT / "ranks.c", name="ranks")
+    job = slurm.run(script("run", f"{OPEN_MPI} -n 2 ./ranks finalize 140"), "-N1 -c2")
+    assert "status 75\nspared" in slurm.output(job)
 
 
 @pytest.mark.full
