@@ -177,6 +177,16 @@ KERNEL_DURATION = _metric("omnistat_kernel_total_duration_ns", "The time that th
 KERNEL_DROPPED = _metric("omnistat_kernel_dropped_dispatches", "Records that were not counted. Label: trace.")
 HARDWARE_COUNTER = _metric("omnistat_hardware_counter", "A GPU's counter. Labels: card, name, source, trace.")
 
+# The count in the job's output. Each has the labels `counter`, `unit` and `format`
+PROGRESS = PROGRESS_DONE, PROGRESS_TOTAL, PROGRESS_RATE, PROGRESS_LEFT, PROGRESS_LEAST_LEFT = (
+    _metric("omnistat_progress_done", "How far the job's main count has got."),
+    _metric("omnistat_progress_goal", "The count at which it ends, if the output says."),
+    _metric("omnistat_progress_per_second", "Its rate over the later half of its time so far."),
+    _metric("omnistat_progress_seconds_left", "The time to its end at that rate."),
+    _metric("omnistat_progress_least_seconds_left", "The same at its best recent rate, once that is steady."),
+)
+OUTPUT_ADVANCES = _metric("omnistat_output_advances_total", "How often any count has advanced. No labels.")
+
 # Events: one sample each, at the time of the event
 UNAVAILABLE = _metric("omnistat_source_unavailable", "Something could not be read. Labels: source, reason.")
 SUSPENDED = "the job was suspended"  # as a gap's reason
@@ -186,8 +196,10 @@ COLLECTOR_STOPPED = _metric("omnistat_collector_stopped", "A collector took its 
 PHASE_BEGIN = _metric("omnistat_phase_begin", "The nth round of a phase began on this node. Label: name.")
 PHASE_END = _metric("omnistat_phase_end", "It ended on this node. Label: name.")
 ANNOTATION = _metric("omnistat_annotation", "The rank that called `annotate`. Label: name, none for --end.")
-FOM = _metric("omnistat_fom", "A figure of merit that the application gave. Label: name.")
-FOM_NOT_FINITE = _metric("omnistat_fom_not_finite", "How often it gave NaN or infinity. Label: name.")
+FOM = _metric(
+    "omnistat_fom", "A figure of merit that the application gave. Labels: name, and source if it was printed."
+)
+FOM_NOT_FINITE = _metric("omnistat_fom_not_finite", "How often it gave NaN or infinity. The same labels.")
 PHASE_SUMMED = _metric(
     "omnistat_phase_summed", "Rounds too many to list. Labels: name, stat (count, sum, span)."
 )

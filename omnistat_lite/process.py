@@ -95,6 +95,17 @@ def ancestors() -> Iterator[Stat]:
         stat = read_stat(stat.parent)
 
 
+def written_files(pid: int) -> list[str]:
+    """The files that a process has open for writing alone."""
+    paths = []
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if entry.stat(follow_symlinks=False).st_mode & 0o600 == 0o200 and entry.is_file():
+                    paths.append(os.readlink(entry.path))
+    return paths
+
+
 def pid_space() -> str:
     """A name for this space of pids. Two processes with the same answer mean the same by a pid."""
     try:

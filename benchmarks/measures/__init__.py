@@ -4,6 +4,7 @@ NAMES = (
     "collector",
     "nvidia",
     "stacks",
+    "output",
     "tracing",
     "flatness",
     "start_stop",

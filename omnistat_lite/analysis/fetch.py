@@ -25,6 +25,8 @@ _UNUSED = (
     metrics.FOM_SUMMED,
     metrics.PHASE_SUMMED,
     metrics.FOM_NOT_FINITE,
+    *metrics.PROGRESS,
+    metrics.OUTPUT_ADVANCES,
     metrics.STEP_START,
     metrics.STEP_END,
     metrics.STEP_CPU_SECONDS,

@@ -44,6 +44,8 @@ class Figures:
     wasted_core_hours: float | None = None
     short_of_cpu_time: bool = False
     title: str | None = None
+    cause: str | None = None  # its line, with its place
+    cause_kind: str | None = None
 
     @classmethod
     def of(cls, summary: Summary) -> Figures:
@@ -56,6 +58,8 @@ class Figures:
         for key in ("rule", "severity", "message"):
             values[f"finding_{key}"] = getattr(findings[0], key) if findings else None
         figures = cls(job.state, ending=job.ending, title=title_of(summary), **values)
+        if job.cause:
+            figures.cause, figures.cause_kind = str(job.cause), job.cause.kind
         figures.uncounted_memory = summary.uncounted_memory
         figures.longest_attempt_seconds = max((a.seconds for a in summary.attempts), default=job.seconds)
         if nodes_short_of_cpu_time(summary):

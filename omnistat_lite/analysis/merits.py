@@ -21,10 +21,12 @@ def find_merits(reader: SampleReader, job_id: str, window: Window, plots: Timeli
     """Sum up each figure of merit, over all the nodes that gave it."""
     found: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
     wanted = (metrics.FOM, metrics.FOM_NOT_FINITE, metrics.FOM_SUMMED)
+    printed: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
     for labels, times, values in reader.read(Selector(job_id, wanted)):
         if (inside := window.holds(times, times)).any():
-            kind = labels.get("stat", labels["__name__"])
-            found[labels.get("name", "")][kind].append(np.array([times, values])[:, inside])
+            kind, source = labels.get("stat", labels["__name__"]), printed if "source" in labels else found
+            source[labels.get("name", "")][kind].append(np.array([times, values])[:, inside])
+    found = {**printed, **found}  # a figure that the program gives itself is the more exact
     return [
         _merit(name, parts, window, plots if place < MOST_PLOTTED else None)
         for place, (name, parts) in enumerate(sorted(found.items()))

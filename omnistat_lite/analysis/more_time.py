@@ -13,16 +13,18 @@ from omnistat_lite.analysis.units import as_time, moment, show
 from omnistat_lite.errors import printable
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.logs.record import Record
 from omnistat_lite.rms.request import Request
 
 TIME_LIMIT = "time-limit"  # the ending, after which its finding is named
-_MORE_TIME = 1.5
+_MARGIN = 1.15
+NO_FORECAST = "Its output does not say how far it got, so nothing tells how much."
 
 
 def minutes_to_ask(seconds: float) -> float:
-    """The time limit to ask for after a job was not done in so many seconds."""
-    minutes = _MORE_TIME * seconds / 60
-    return 5 * math.ceil(minutes / 5) if minutes > 5 else minutes
+    """The time limit to ask for a job that needs so many seconds."""
+    minutes = _MARGIN * seconds / 60
+    return 5 * math.ceil(minutes / 5) if minutes > 5 else math.ceil(minutes)
 
 
 def time_limit_verdict(job: Job, folder: JobFolder, now_ms: int) -> str:
@@ -30,11 +32,15 @@ def time_limit_verdict(job: Job, folder: JobFolder, now_ms: int) -> str:
     reached = (
         f"of {show(limit, 'seconds')}" if limit else f"after {show(seconds, 'seconds')} in this recording"
     )
-    wanted = Request(len(job.nodes)).changing({"minutes": minutes_to_ask(limit or seconds)})
-    request = rms.recorded_as(job.scheduler).request_words(wanted)
-    if not limit:  # the job may have begun long before the recording
-        request = f"more time, and at least {request}"
-    advice = f"If it was still making progress, write checkpoints, or ask for {request}."
+    advice = f"If it was still making progress, write checkpoints, or ask for more time. {NO_FORECAST}"
+    record = Record.load(folder)
+    if record and record.finish_ms and record.finish_ms > now_ms:
+        needed = (record.finish_ms - job.began_ms) / 1000
+        wanted = Request(len(job.nodes)).changing({"minutes": minutes_to_ask(max(needed, limit or 0))})
+        request = rms.recorded_as(job.scheduler).request_words(wanted)
+        advice = (
+            f"At its last rate it needed {show(needed, 'seconds')}. Write checkpoints, or ask for {request}."
+        )
     if cause := next(iter(_endless_warnings(folder)), None):
         advice = f"More time would not help: see the warning {cause} first."
     head = f"omnistat-lite, {moment(as_time(now_ms))}: critical, {TIME_LIMIT}:"

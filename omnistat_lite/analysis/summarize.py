@@ -20,6 +20,7 @@ from omnistat_lite.analysis.nodes import node_usage
 from omnistat_lite.analysis.phases import find_phases, spans_of
 from omnistat_lite.analysis.processes import process_usages
 from omnistat_lite.analysis.profile import NodeStacks, kernel_tables
+from omnistat_lite.analysis.progress import find_progress
 from omnistat_lite.analysis.readings import Readings
 from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import (
@@ -41,9 +42,11 @@ from omnistat_lite.analysis.totals import totals
 from omnistat_lite.analysis.traces import GpuTrace, NodeTraces
 from omnistat_lite.analysis.units import as_time, show
 from omnistat_lite.analysis.window import Spans, Window
-from omnistat_lite.job.ending import ending_of
+from omnistat_lite.job.ending import ENDINGS, ending_of
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.journal.profile import ProfileReader
+from omnistat_lite.logs.discovery import NO_FILE
+from omnistat_lite.logs.record import Record
 from omnistat_lite.store.reader import SampleReader
 
 _ALL_GPUS = (
@@ -84,6 +87,7 @@ def summarize(
     jobs: Sequence[Job],
     *,
     profiles: ProfileReader | None = None,
+    output: Record | None = None,
     step_spellings: set[str] | None = None,
     phase: str | None = None,
     on_node: Callable[[NodeResult], None] = lambda result: None,
@@ -121,7 +125,10 @@ def summarize(
     summary.attempts = [each.facts() for each in attempts]
     summary.steps = [each.usage() for each in steps]
     summary.figures_of_merit = find_merits(reader, job.id, window, plots)
+    summary.progress, summary.output = find_progress(reader, attempts, window, plots), output
     summary.notes = list(_notes(job, attempts))
+    if output and output.unread and output.unread != NO_FILE:
+        summary.notes.append(f"The job's output was not read{' whole' * bool(output.logs)}: {output.unread}.")
     suspensions = find_suspensions(reader, job.id)
     # The job as a whole ran for as long as any node did.
     run = max(
@@ -164,6 +171,10 @@ def summarize(
         for usage in (*summary.kernels, *summary.copies):
             usage.at_least = True
     summary.job.ending = ending_of(job, sum(node.oom_kills or 0 for node in summary.nodes))
+    if output and output.cause and summary.job.ending not in (None, "completed") and not window.part:
+        summary.job.cause = output.cause
+        if summary.job.ending == "unknown" and output.cause.kind in ENDINGS:  # the scheduler's own line
+            summary.job.ending = output.cause.kind
     summary.notes = list(dict.fromkeys(summary.notes))
     summary.phases = plots.phases.usages(run if summary.job.suspended_seconds else None)
     summary.totals = totals(job, run.seconds, summary.nodes, summary.gpus)
@@ -259,6 +270,8 @@ def _facts(job: Job, window: Window) -> JobFacts:
         partition=job.partition,
         system=job.system,
         time_limit_seconds=job.time_limit_seconds,
+        used_seconds=(window.spans.ends[-1] - job.began_ms) / 1000,
+        seconds_to_limit=(job.limit_ms - window.spans.ends[-1]) / 1000 if job.limit_ms else None,
         aliases=job.aliases,
         stalled_seconds=job.stalled_seconds,
         recorded_by=job.recorded_by,

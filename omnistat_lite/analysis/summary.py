@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.publishing import INTERNAL, published
-from omnistat_lite.analysis.units import gpu_name
+from omnistat_lite.analysis.units import gpu_name, rate_words, show
 from omnistat_lite.journal.profile import Frame
+from omnistat_lite.logs.record import Cause, Record
 from omnistat_lite.metrics import UNCOUNTED_MEMORY
 
 FORMAT = 1
@@ -47,6 +49,10 @@ class JobFacts:
     aliases: list[str] = field(default_factory=list)  # such as an array task's 17_3
     recorded_by: str = "omnistat-lite"  # or "omnistat"
     ending: str | None = None  # such as "completed" or "time-limit"; None while it runs
+    cause: Cause | None = None
+    # Of the last attempt's time limit
+    used_seconds: float = field(default=0, metadata=INTERNAL)
+    seconds_to_limit: float | None = field(default=None, metadata=INTERNAL)
     suspended_seconds: float = field(default=0, metadata=INTERNAL)
     stalled_seconds: float | None = field(default=None, metadata=INTERNAL)
     narrowed: bool = field(default=False, metadata=INTERNAL)  # the report covers one step or phase
@@ -173,6 +179,35 @@ class Merit:
     max: float | None = None
     not_finite: int = 0
     not_finite_after_seconds: float | None = field(default=None, metadata=INTERNAL)
+
+
+@dataclass
+class Progress:
+    """How far the main count in the job's output had got when it last advanced."""
+
+    done: float
+    total: float | None
+    percent: float | None
+    per_second: float | None
+    seconds_left: float | None
+    unit: str  # "steps" or "epochs"
+    least_seconds_left: float | None = field(default=None, metadata=INTERNAL)  # given once the rate is steady
+    age_seconds: float = field(default=0, metadata=INTERNAL)  # from that last advance to the report's end
+    made: float = field(default=0, metadata=INTERNAL)  # in this run, which may have been resumed
+    is_even: bool = field(default=True, metadata=INTERNAL)  # its steps are alike, unlike a workflow's
+    # Some of its counts, and the seconds into the job at which they came
+    counts: list[float] = field(default_factory=list, metadata=INTERNAL)
+    seconds: list[float] = field(default_factory=list, metadata=INTERNAL)
+
+    def count_words(self) -> str:
+        of = f" of {show(self.total, 'count')}" if self.total else ""
+        share = f" ({show(math.floor(self.percent), 'percent')})" if self.percent is not None else ""
+        return f"{show(self.done, 'count')}{of} {self.unit}{share}"
+
+    def __str__(self) -> str:
+        rate = f", at {rate_words(self.per_second, self.unit)}" if self.per_second else ""
+        left = f", with {show(self.seconds_left, 'seconds')} to go" if self.seconds_left else ""
+        return self.count_words() + rate + left
 
 
 @dataclass
@@ -512,6 +547,8 @@ class Summary:
     ranks: list[RankUsage] = field(default_factory=list)
     mpi_calls: list[MpiCall] = field(default_factory=list)
     efficiency: Efficiency | None = None
+    progress: Progress | None = None
+    output: Record | None = field(default=None, metadata=INTERNAL)
     teams: list[Team] = field(default_factory=list, metadata=INTERNAL)
     workers_lead: bool = field(default=False, metadata=INTERNAL)  # they do most of the computing
 

@@ -129,6 +129,13 @@ class TimelineBuilder:
         low, high = (pick.reduceat(values, firsts)[:, None] for pick in (np.minimum, np.maximum))
         self._timeline.panels.append(Panel(key, name, "", "merit", middles, [name], mean[:, None], low, high))
 
+    def add_rate(self, title: str, seconds: Array, rates: Array) -> None:
+        """Adds the rate of the job's progress, which comes before the other plots."""
+        column = rates[:, None]
+        panel = Panel("progress", title, "rate", "merit", seconds, [title], column, column, column)
+        panel.remark = "as counted in the job's output"
+        self._timeline.panels.insert(0, panel)
+
     def _keep(self, key: str, columns: Sequence[str], figures: Array) -> None:
         self._names[key] += columns
         self._grids[key].append(figures.astype(np.float32).reshape(3, len(columns), -1))

@@ -83,6 +83,7 @@ _WRITERS: dict[str, Callable[[float], str]] = {
     "percent": lambda value: "<1%" if 0 < value < 0.995 else f"{value:.0f}%",
     "percent more": lambda value: f"{_signed(value)}%",
     "points more": lambda value: f"{_signed(value)} points",
+    "rate": lambda value: f"{value:.3g}" if value < 100 else number(value),
     "seconds": _duration,
     "times": lambda value: f"{number(value)} times",
     "watts": lambda value: _scaled(value, 1000, ("W", "kW", "MW")),
@@ -120,6 +121,13 @@ class Quantity:
         if self.mark == AT_LEAST and self.unit == "cores" and self.value < _LEAST:
             return f"{AT_LEAST}0"  # "at least under 0.01" would say nothing
         return self.mark + show(self.value, self.unit)
+
+
+def rate_words(per_second: float, unit: str) -> str:
+    """Write a rate without a small fraction, as in "2.1 steps a second" or "3 epochs an hour"."""
+    periods = (("a second", 1), ("a minute", 60), ("an hour", 3600), ("a day", 86400))
+    name, seconds = next((each for each in periods if per_second * each[1] >= 0.5), periods[-1])
+    return f"{number(per_second * seconds)} {unit} {name}"
 
 
 def gpu_name(node: str, card: str) -> str:

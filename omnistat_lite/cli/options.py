@@ -71,6 +71,13 @@ stacks = click.option(
     callback=_checked_by(values.stacks),
     help="Sample where the code is. Give a rate per second for a closer look. [default: auto]",
 )
+log = click.option(
+    "--log",
+    metavar="auto|off|PATH",
+    callback=_checked_by(values.log),
+    shell_complete=completion.files,
+    help="Read the job's output for its progress and why it failed. PATH adds a log. [default: auto]",
+)
 warn_after = click.option(
     "--warn-after",
     metavar="TIME",

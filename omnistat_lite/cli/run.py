@@ -23,6 +23,7 @@ from omnistat_lite.supervisor.waiter import wait
 @options.name
 @options.interval
 @options.stacks
+@options.log
 @options.warn_after
 @options.on_finding
 @options.stop_on
@@ -77,6 +78,7 @@ def run(
                 config=config,
                 stop_on_stall=bool(stop_on),
                 task=task,
+                command=command,
             )
         except StopRefused as error:
             refusal = error

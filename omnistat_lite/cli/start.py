@@ -18,6 +18,7 @@ from omnistat_lite.supervisor.session import open_session
 @options.name
 @options.interval
 @options.stacks
+@options.log
 @options.warn_after
 @options.on_finding
 @options.stop_on

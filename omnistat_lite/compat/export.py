@@ -117,7 +117,12 @@ def _table(client: Client, summary: Summary, file: _File, rows: _Rows, omnistats
         selector = f'__name__="{stored}",jobid={metrics.quote(summary.job.id)}'
         start_ms, end_ms = rows.bounds
         for series in client.export([selector], 1 if metric in _TRACED else start_ms, end_ms):
-            if series.labels["instance"] in nodes and series.labels.get("clock") != "unmatched":
+            is_printed = metric is metrics.FOM and "source" in series.labels
+            if (
+                series.labels["instance"] in nodes
+                and series.labels.get("clock") != "unmatched"
+                and not is_printed
+            ):
                 traced = "trace" in series.labels
                 key = (name, *(inert(series.labels.get(n, "")) for n in labels))
                 times, values = np.array(series.times, dtype=float), np.array(series.values, dtype=float)

@@ -63,6 +63,8 @@ class Thresholds:
     """The ranks spend this much of their time in MPI."""
     thread_wait_percent: float = _key(FINDINGS, values.factor, 25.0)
     """Threads that wait for one another for this share of their time are reported."""
+    slowdown_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """The rate of the count in the job's output falls by this much."""
     straggler_percent: float = _key(FINDINGS, values.factor, 20.0)
     """The other ranks spend this much more of their time in MPI or collectives."""
     launch_gap_percent: float = _key(FINDINGS, values.factor, 30.0)
@@ -164,6 +166,12 @@ class Settings(Thresholds):
     """Sampling of where the code is: `auto`, `off`, or so many Python stacks a second, for a trial run."""
     libdw: str | None = _key(USERMODE, values.path, None)
     """The file `libdw.so.1` of elfutils, which names compiled code. Empty: the system's or conda's."""
+    log: str = _key(USERMODE, values.log, "auto")
+    """Which output is read: `auto` finds the job's, a path adds a program's own log, and `off` reads none."""
+    progress_pattern: str | None = _key(USERMODE, values.progress_pattern, None)
+    """A regular expression for your own count, with the group `done` and perhaps `total`."""
+    failure_pattern: str | None = _key(USERMODE, values.line_pattern, None)
+    """A regular expression for the line in which your program says why it fails."""
     warn_after: float = _key(USERMODE, values.wait, values.DEFAULT_WAIT, "10m")
     """A running job is warned of a finding that has lasted this long, such as `90s` or `1h`, or `never`."""
     on_finding: str | None = _key(USERMODE, values.command, None)  # for shlex.split

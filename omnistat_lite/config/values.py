@@ -121,6 +121,27 @@ def pattern(value: str, environ: Mapping[str, str]) -> str:
     return value
 
 
+def line_pattern(value: str, environ: Mapping[str, str]) -> str:
+    """A pattern that is tried on a log's lines. Some would take hours on one, and hold up the job's end."""
+    pattern(value, environ)
+    bare = re.sub(r"\\.|\[(?:\\.|[^]])+\]", "x", value)
+    if len(value) > 200 or re.search(r"\)[*+{]", bare) or len(re.findall(r"\.[*+]", bare)) > 2:
+        raise ValueError("write at most 200 characters, repeat no group, and use .* no more than twice")
+    return value
+
+
+def progress_pattern(value: str, environ: Mapping[str, str]) -> str:
+    if "done" not in re.compile(line_pattern(value, environ)).groupindex:
+        raise ValueError(r"name the count, as in: solved (?P<done>\d+) of (?P<total>\d+)")
+    return value
+
+
+def log(value: str, environ: Mapping[str, str]) -> str:
+    if value.strip().lower() in ("auto", *_YES):
+        return "auto"
+    return "off" if value.strip().lower() in _NO else path(value, environ)
+
+
 def url(value: str, environ: Mapping[str, str]) -> str:
     if "@" in value:
         raise ValueError("keep credentials out of it; a server's go into external_credentials_file")

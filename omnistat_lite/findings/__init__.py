@@ -15,6 +15,7 @@ from omnistat_lite.findings.life import Life
 from omnistat_lite.findings.verdict import judge
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.profile import ProfileReader
+from omnistat_lite.logs.record import Record
 from omnistat_lite.store.reader import SampleReader
 
 
@@ -24,6 +25,7 @@ def examine(
     limits: Thresholds,
     *,
     profiles: ProfileReader | None = None,
+    output: Record | None = None,
     step_spellings: set[str] | None = None,
     phase: str | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -36,13 +38,16 @@ def examine(
         reader,
         jobs,
         profiles=profiles,
+        output=output,
         step_spellings=step_spellings,
         phase=phase,
         on_node=lambda result: nodes.append(gather(result, jobs[-1], limits, life)),
         progress=progress,
     )
     life.add_marks(reader, jobs[-1].id)
-    seen = Evidence(summary, limits, nodes, life, not step_spellings and phase is None, earlier_seconds)
+    seen = Evidence(
+        summary, limits, nodes, life, not step_spellings and phase is None, earlier_seconds, timeline
+    )
     share_pauses(seen)
     judge(seen)
     return seen, timeline

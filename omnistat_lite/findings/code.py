@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from omnistat_lite.analysis.stacks import Place, own_frame, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
-from omnistat_lite.journal.profile import MPI, THREAD, Who
+from omnistat_lite.journal.profile import MPI, PYTHON, THREAD, Who
 
 _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
+_MOMENT_MS = 300
 
 
 @dataclass
@@ -33,6 +35,15 @@ class Tally:
         self.samples += other.samples
 
 
+class Sight(NamedTuple):
+    """Where a program was seen, and at how many seconds into the job."""
+
+    program: str
+    is_python: bool
+    place: str
+    seconds: float
+
+
 @dataclass
 class Code:
     """What a node's stacks tell the rules."""
@@ -43,6 +54,7 @@ class Code:
     start: Tally = field(default_factory=Tally)
     idle_in_mpi: float = 0  # the share of the ranks' time that was in MPI while the GPUs idled
     has_ranks: bool = False
+    last_sight: Sight | None = None
     standstills: list[Stretch] = field(default_factory=list)  # in which none of its ranks got on
     # Where each process was during those, and during pauses
     waiting: dict[Stretch, dict[Who, str]] = field(default_factory=dict)
@@ -56,6 +68,7 @@ def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: li
     elapsed = readings.window.elapsed(telling.times)
     steady = telling.only(np.interp(telling.times, readings.times, paused) < 0.5)
     code.steady, code.idling = _tally(steady), _tally(steady, readings)
+    code.last_sight = _last_sight(telling, readings)
     if starts := [pause for pause in pauses if pause.kind == "start"]:
         code.start = _tally(telling.only((starts[-1].start <= elapsed) & (elapsed <= starts[-1].end)))
     if ranks.seconds.sum() > 0:
@@ -83,11 +96,27 @@ def _tally(stacks: NodeStacks, while_idle: Readings | None = None) -> Tally:
     return tally
 
 
+def _last_sight(stacks: NodeStacks, readings: Readings) -> Sight | None:
+    sampled = stacks.only((stacks.samples > 0) & stacks.whose(lambda who: not who.worker))
+    if not len(sampled):
+        return None
+    last = sampled.only(sampled.times >= sampled.times[-1] - _MOMENT_MS)
+    who, stack, _ = max(last.sums(last.seconds), key=lambda each: each[2])
+    seconds = float(readings.window.elapsed(last.times[-1]))
+    return Sight(who.program, stack.source == PYTHON, whereabouts(stack), seconds)
+
+
 def _whereabouts(stacks: NodeStacks) -> dict[Who, str]:
     """Returns for each main process the place that has most of its time, if one has."""
     places: dict[Who, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for who, stack, (seconds,) in stacks.sums(stacks.seconds):
-        if not who.worker and (stack.frames[-1].file or stack.state == MPI):
+    sums = list(stacks.sums(stacks.seconds))
+    has_ranks = any(who.rank is not None for who, _, _ in sums)  # then the others are their launchers
+    for who, stack, (seconds,) in sums:
+        if (
+            not who.worker
+            and (who.rank is not None) == has_ranks
+            and (stack.frames[-1].file or stack.state == MPI)
+        ):
             # The others of a team wait for the one that is stuck.
             places[who.process][whereabouts(stack)] += seconds * (1e-6 if stack.state == THREAD else 1)
     return {

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from omnistat_lite import rms
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, Summary, Team
+from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.traces import Runs
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.config.settings import Thresholds
@@ -200,6 +201,7 @@ class Evidence:
     life: Life
     whole: bool  # not narrowed to a step or phase
     earlier_seconds: float = 0  # for which a running job had run before the stretch that is judged
+    timeline: Timeline = field(default_factory=lambda: Timeline(0, []))
     found: dict[str, Found] = field(default_factory=dict)  # by the names of the rules so far
     explained: set[NodeEvidence | GpuEvidence] = field(default_factory=set)  # their low use, by those
 

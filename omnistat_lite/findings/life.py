@@ -36,6 +36,7 @@ _MARKS = (
     *(metrics.PHASE_BEGIN, metrics.PHASE_END, metrics.PHASE_SUMMED, metrics.ANNOTATION),
 )
 _MARKED = "gave figures of merit or marked phases"
+_COUNTED = "counted steps in its output"
 
 
 def gpus_work(readings: Readings, gpus: Sequence[GpuUsage]) -> Mask:
@@ -201,9 +202,12 @@ class Life:
         if not (window := self._window):
             return
         bounds = int(window.spans.starts[0]), int(window.spans.ends[-1]) + 1
-        for series in reader.read(Selector(job_id, _MARKS, bounds=bounds)):
+        for series in reader.read(Selector(job_id, (*_MARKS, metrics.OUTPUT_ADVANCES), bounds=bounds)):
+            is_printed = (
+                series.labels["__name__"] == metrics.OUTPUT_ADVANCES.name or "source" in series.labels
+            )
             seconds = window.elapsed(series.times)
-            self._signs[_MARKED].append(np.array([seconds, seconds]))
+            self._signs[_COUNTED if is_printed else _MARKED].append(np.array([seconds, seconds]))
 
     @functools.cached_property
     def _lulls(self) -> Array:
@@ -230,7 +234,7 @@ class Life:
         first, last = start + (end - start) / 4, end - (end - start) / 4
         return [
             words
-            for words in (*(row.words for row in TABLE), _MARKED)
+            for words in (*(row.words for row in TABLE), _MARKED, _COUNTED)
             if any(((starts <= last) & (ends >= first)).any() for starts, ends in self._signs.get(words, ()))
         ]
 

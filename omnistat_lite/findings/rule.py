@@ -30,6 +30,8 @@ class Live(enum.Enum):
 
     WHILE_ONGOING = "once its result's `ongoing` has lasted for the wait"
     OVER_THE_WAIT = "also when it is found in the last wait alone"
+    UNTIL_THE_END = "likewise once it has lasted for the wait, but the warning never ends"
+    WHILE_FOUND = "as soon as its result is `ongoing`"
     FOR_GOOD = "as soon as its result is `ongoing`, and the warning never ends"
 
 

@@ -70,7 +70,7 @@ def _stopped_at_its_limit(job: Job) -> bool:
     """Whether the job seems to have met its time limit, where the scheduler's reason is missing."""
     if not job.time_limit_seconds or not job.end_ms:
         return False
-    seconds = (job.end_ms - (job.script_ms or job.launched_ms or job.start_ms)) / 1000
+    seconds = (job.end_ms - job.began_ms) / 1000
     stopped = job.exit_code in _STOPS or (job.state == "interrupted" and job.exit_code is None)
     return stopped and seconds >= job.time_limit_seconds - _START_UP_SECONDS
 

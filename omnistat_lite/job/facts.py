@@ -111,6 +111,18 @@ class Job:
         return self.recorded_by == "omnistat"
 
     @property
+    def limit_ms(self) -> int | None:
+        """When the time limit runs out."""
+        if self.deadline_ms or not self.time_limit_seconds:
+            return self.deadline_ms
+        return self.began_ms + round(1000 * self.time_limit_seconds)
+
+    @property
+    def began_ms(self) -> int:
+        """When the time limit began to run, as near as is known."""
+        return self.script_ms or self.launched_ms or self.start_ms
+
+    @property
     def scheduler_id(self) -> str:
         return self.parent_id or self.id
 

@@ -107,6 +107,10 @@ class JobFolder:
         return self.path / "ending.jsonl"
 
     @property
+    def output(self) -> Path:
+        return self.path / "output.json"
+
+    @property
     def pdf(self) -> Path:
         return self.path / "report.pdf"
 

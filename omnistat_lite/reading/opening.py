@@ -86,6 +86,7 @@ class OpenedJob:
     ) -> tuple[Summary, Timeline]:
         """The summary of the job, or of one step or phase, with its findings."""
         from omnistat_lite.findings import review
+        from omnistat_lite.reading.output import output_of
 
         with self.samples() as samples:
             return review(
@@ -93,6 +94,7 @@ class OpenedJob:
                 self.jobs,
                 self.settings,
                 profiles=self.profiles(),
+                output=output_of(self.recordings[-1]),
                 step_spellings=rms.spellings(step) if step else None,
                 phase=phase,
                 progress=progress,

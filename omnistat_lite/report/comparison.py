@@ -80,6 +80,31 @@ def _totals(runs: Mapping[str, Summary]) -> Section:
     return section
 
 
+def _progress(runs: Mapping[str, Summary]) -> Iterator[Section]:
+    """Yield the section on the rates of runs that count the same thing."""
+    paced = [(run, run.progress) for run in runs.values() if run.progress and run.progress.per_second]
+    if len(paced) < len(runs) or len({progress.unit for _, progress in paced}) > 1:
+        return
+    unit, rates = paced[0][1].unit, [progress.per_second or 0 for _, progress in paced]
+    rows = [
+        _row(f"{unit.capitalize()} a second", [Quantity(rate, "rate") for rate in rates]),
+        Row(["Speed-up", *(Quantity(rate / rates[0], "times") for rate in rates), *[""] * len(rates[1:])]),
+    ]
+    is_alike = len({frozenset(run.totals.energy_parts) for run, _ in paced}) == 1
+    energies = [
+        Quantity(run.totals.energy_joules / progress.made, "joules")
+        for run, progress in paced
+        if run.totals.energy_joules and progress.made and len(run.attempts) == 1
+    ]
+    lines = [f"This takes the {unit} of each run to be the same work."]
+    if is_alike and len(energies) == len(runs):
+        rows.append(_row(f"Energy for each {unit.removesuffix('s')}", energies))
+        lines.append("The energy is the whole run's, its start-up included.")
+    section = _section("Progress", list(runs), rows)
+    section.lines += lines
+    yield section
+
+
 def _by_name(
     kinds: Sequence[tuple[str, str, str]], runs: Mapping[str, Mapping[str, object]]
 ) -> Iterator[Section]:
@@ -122,6 +147,7 @@ def compared(*summaries: Summary) -> list[Section]:
     return [
         Section("Runs", lines=[_described(letter, run) for letter, run in runs.items()]),
         _totals(runs),
+        *_progress(runs),
         *_by_name(_OF_MERITS, merits),
         *_by_name(_OF_PHASES, phases),
     ]

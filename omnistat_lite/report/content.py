@@ -61,6 +61,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "Started": moment(job.start),
         "Ended" if job.state == "finished" else "Last seen": moment(job.end),
         "Duration": show(job.seconds, "seconds") + limit,
+        "Progress": summary.progress and str(summary.progress),
         "Sampled": f"every {show(job.interval_seconds, 'seconds')}",
         "Scheduler": ("none" if job.scheduler == "local" else job.scheduler)
         + (f", partition {job.partition}" if job.partition else ""),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -16,13 +17,16 @@ from omnistat_lite.analysis.needs import request_advice
 from omnistat_lite.analysis.summary import SEVERITIES
 from omnistat_lite.analysis.units import Quantity, as_time, counted, show
 from omnistat_lite.config.settings import Thresholds
-from omnistat_lite.report.sections.words import first_few
+from omnistat_lite.logs.kinds import VAGUE
+from omnistat_lite.report.sections.words import first_few, some
 from omnistat_lite.report.tables import Cell, Row, Section, Table, two_lines
 from omnistat_lite.report.terminal import Terminal
 from omnistat_lite.report.text import INDENT, print_sections
 from omnistat_lite.store.omnistat.jobs import OmnistatRecording
 
 FORMAT = 1
+_MOST_CAUSES = 2
+_PARTICULARS = re.compile(r"'[^']*'|\S*[\d/]\S*")
 _HEADINGS = {key: two_lines(FIGURES[key].heading) for key in NOTICEABLE}
 _HEADINGS["gpu_utilization_percent"] = ("GPU", "busy")  # here no title says that it is the GPUs'
 _PUBLISHED = ("state", *NOTICEABLE, "memory_allocated_bytes", "ending")
@@ -48,6 +52,21 @@ def _worst(tasks: Sequence[ListedJob]) -> ListedJob | None:
     return next((t for level in SEVERITIES for t in tasks if t.figures.finding_severity == level), None)
 
 
+def _causes(tasks: Sequence[ListedJob]) -> list[list[ListedJob]]:
+    """Group the tasks that failed alike, commonest first. Their lines may differ in numbers and names."""
+    groups: dict[object, list[ListedJob]] = {}
+    for task in tasks:
+        if cause := task.figures.cause:
+            words = _PARTICULARS.sub("", cause[1:].rpartition('"')[0])
+            kind = task.figures.cause_kind
+            groups.setdefault((kind, words if kind in VAGUE else ""), []).append(task)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _cause_words(tasks: Sequence[ListedJob]) -> str:
+    return f"{counted(len(tasks), 'task')} ({some(task.id for task in tasks)}): {tasks[0].figures.cause}"
+
+
 def _job_json(job: ListedJob) -> dict[str, Any]:
     figures, last = asdict(job.figures), job.recordings[-1]
     finding = {key: figures[f"finding_{key}"] for key in ("rule", "severity", "message")}
@@ -63,6 +82,8 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "summarized": job.summarised,
         **{key: value for key, value in figures.items() if key in _PUBLISHED},
         "finding": finding if finding["rule"] else None,
+        "cause": job.figures.cause,
+        "cause_kind": job.figures.cause_kind,
     }
 
 
@@ -72,6 +93,10 @@ def _array_json(tasks: Sequence[ListedJob], limits: Thresholds) -> dict[str, Any
         "name": tasks[0].job.name,
         "spread": {figure: asdict(each) if each else None for figure, each in spreads(tasks).items()},
         "failures": [task.id for task in tasks if task.failed],
+        "causes": [
+            {"cause": own[0].figures.cause, "kind": own[0].figures.cause_kind, "tasks": [t.id for t in own]}
+            for own in _causes(tasks)
+        ],
         "outliers": [asdict(each) for each in outliers(tasks)],
         "advice": request_advice(tasks, limits),
         "tasks": [_job_json(task) for task in tasks],
@@ -126,6 +151,9 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
             out.line(line)  # wrapping is most of what a long listing would cost
         else:
             out.paragraph(words, style, Text(INDENT))
+        for own in _causes(row)[:_MOST_CAUSES]:
+            cause = _cause_words(own) if len(row) > 1 else str(own[0].figures.cause)
+            out.paragraph(cause, "yellow", Text(INDENT), hang=2)
 
 
 def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) -> None:
@@ -155,6 +183,10 @@ def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) ->
         Section("Failures", lines=first_few(failures, "--json") or ["None."]),
         Section("Outliers", lines=first_few(odd, "--json") or ["None."]),
     ]
+    if causes := _causes(tasks):
+        sections.insert(
+            3, Section("Why they failed", lines=first_few(list(map(_cause_words, causes)), "--json"))
+        )
     if findings:
         sections.append(Section("Each task's worst finding", lines=findings))
     print_sections(out, sections)

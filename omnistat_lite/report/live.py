@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 
 from omnistat_lite import metrics
+from omnistat_lite.analysis.summary import Progress
 from omnistat_lite.analysis.units import counted, gpu_name, show
 from omnistat_lite.job.facts import Job
 from omnistat_lite.journal.tail import Latest
@@ -54,7 +55,15 @@ _GPU_COLUMNS: list[Column[_Now]] = [
     Column(("", "Temp."), "celsius", _of_gpu(lambda names: names.temperature)),
     Column(("", "Clock"), "mhz", _of_gpu(lambda names: names.clock)),
 ]
+_PROGRESS = [metric.name for metric in metrics.PROGRESS]
 _VENDOR_OF = {names.info.name.partition("_")[0]: names for names in metrics.GPU.values()}
+
+
+def _progress(values: Mapping[str, tuple[float, str]], age_seconds: float) -> str:
+    done, unit = values[metrics.PROGRESS_DONE.name]
+    total, rate, left = (values[name][0] if name in values else None for name in _PROGRESS[1:4])
+    progress = Progress(done, total, 100 * done / total if total else None, rate, left, unit)
+    return f"Progress: {progress} ({show(round(max(age_seconds, 0)), 'seconds')} ago)"
 
 
 def screen(
@@ -70,6 +79,7 @@ def screen(
     nodes = [_Now(name) for name in job.nodes]
     gpus: dict[tuple[str, str], _Now] = {}
     merits: dict[str, Latest] = {}
+    counts: dict[int, dict[str, tuple[float, str]]] = {}  # by time, and then by metric
     for node in nodes:
         for series, found in latest.get(node.name, {}).items():
             name, labels = metrics.split_series(series)
@@ -78,7 +88,9 @@ def screen(
             if names and "card" in labels:
                 title = gpu_name(node.name, labels["card"])
                 owner = gpus.setdefault((node.name, labels["card"]), _Now(title, names))
-            if name == metrics.FOM.name:
+            if name in _PROGRESS:
+                counts.setdefault(found.time_ms, {})[name] = found.value, labels.get("unit", "")
+            elif name == metrics.FOM.name:
                 merits[labels.get("name", "")] = max(
                     found, merits.get(labels.get("name", ""), found), key=lambda each: each.time_ms
                 )
@@ -94,6 +106,8 @@ def screen(
     )
     if silent := [node.name for node in nodes if metrics.HEARTBEAT.name not in node.latest]:
         out.paragraph(f"No recent samples from {counted(len(silent), 'node')}: {', '.join(silent[:5])}")
+    if counts:
+        remarks = [_progress(counts[max(counts)], (now_ms - max(counts)) / 1000), *remarks]
     for remark in remarks:
         out.paragraph(remark, hang=2)
     ages = {

@@ -10,7 +10,8 @@ from omnistat_lite.analysis.units import show
 
 HEALTHY = "Nothing to change: this job looks healthy."
 NOTHING_FOUND = "Nothing to change was found."
-TOO_SHORT = "This job is too short to judge: it has too few samples. A shorter --interval gives more."
+_TOO_SHORT = "This job is too short to judge: it has too few samples."
+TOO_SHORT = f"{_TOO_SHORT} A shorter --interval gives more."
 _CAUSES = {
     "cancelled": "it was cancelled",
     "time-limit": "it reached its time limit",
@@ -44,6 +45,9 @@ class Verdict:
 
 def _alert(job: JobFacts) -> str | None:
     cause = f" ({_CAUSES[job.ending]})" if job.ending in _CAUSES else ""
+    if job.cause and job.cause.kind != job.ending:
+        how = f"ended with exit code {job.exit_code}" if job.exit_code else "did not complete"
+        return f"This job {how}{cause}: {job.cause}."
     if job.state == "running":
         return "This job is still running. The figures cover it up to the latest sample."
     if job.state == "interrupted":
@@ -69,7 +73,9 @@ def _efficiency(summary: Summary) -> str:
         return "It could do better."
     if not summary.judged:
         reason = summary.why_not_judged
-        return TOO_SHORT if reason == TOO_FEW_SAMPLES else f"This job's efficiency is not judged: {reason}."
+        if reason == TOO_FEW_SAMPLES:  # a job that failed needs a mend, and not more samples
+            return TOO_SHORT if summary.job.ending in (None, "completed") else _TOO_SHORT
+        return f"This job's efficiency is not judged: {reason}."
     if summary.findings:
         return "No serious waste was found."
     ended_well = summary.job.ending == "completed" and not summary.job.narrowed

@@ -98,6 +98,10 @@ class Scheduler:
         """The user's steps, where the scheduler keeps them. Asked once, at the end."""
         return []
 
+    def output_files(self) -> list[str]:
+        """The files of the job's output. Asked only if the job's script does not have them open itself."""
+        return []
+
     def tasks(self, job: Job, root: int | None) -> Tasks:
         """How the job shows in a collector's /proc. `root` is its script, if that runs on this node."""
         return Tasks(job, root)

@@ -15,7 +15,7 @@ from pathlib import PurePosixPath
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Allocation, Job, Step
 from omnistat_lite.job.tasks import Tasks
-from omnistat_lite.process import Stat, read_environ, read_strings, short_hostname
+from omnistat_lite.process import Stat, ancestors, read_environ, read_strings, short_hostname, written_files
 from omnistat_lite.rms import flux_text
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler, outermost_with, user_name
 from omnistat_lite.rms.request import Request
@@ -221,6 +221,11 @@ class Flux(Scheduler):
     def ended_nodes(self, line: str) -> list[str]:
         found = _ENDED.match(line)
         return [self._resources.names[int(found[1] or found[2])]] if found else []
+
+    def output_files(self) -> list[str]:
+        """The outermost shell of Flux above us copies the job's output into its files."""
+        shells = [each.pid for each in ancestors() if each.name == "flux-shell"]
+        return written_files(shells[-1]) if shells else []
 
     def steps(self, job: Job) -> list[Step]:
         if not self._step:

@@ -249,6 +249,12 @@ class Slurm(Scheduler):
             )
         return os.path.isdir("/sys/class/cxi")
 
+    def output_files(self) -> list[str]:
+        with contextlib.suppress(OmnistatError):
+            details = self.ask("scontrol", "show", "job", slurm_text.exact_id(self.environ))
+            return list(dict(re.findall(r"(?m)^ +(StdOut|StdErr)=(/.*)$", details)).values())
+        return []
+
     def steps(self, job: Job) -> list[Step]:
         if self._step is not None or self._missing_command:
             return []

@@ -45,6 +45,8 @@ class Orders(NamedTuple):
     output: int | None  # the caller's standard error, unless that is a pipe
     working_folder: str
     task: Task | None = None
+    script: int | None = None  # the pid of the job's own
+    command: Sequence[str] = ()  # a launcher's options may name the files of its ranks' output
 
 
 class AskStatus(NamedTuple):

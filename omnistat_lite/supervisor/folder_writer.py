@@ -7,7 +7,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -186,8 +186,17 @@ class FolderWriter:
         self.events(node, time_ms, {series: value})
 
     def events(self, node: str, time_ms: int, values: dict[str, float]) -> None:
+        self.samples(node, [(time_ms, values)])
+
+    def samples(self, node: str, rows: Iterable[tuple[int, dict[str, float]]]) -> None:
+        """Write values by series, for several times in order."""
+        tables: dict[tuple[str, ...], tuple[list[int], list[float]]] = {}
+        for time_ms, row in rows:
+            times, values = tables.setdefault(tuple(row), ([], []))
+            times.append(time_ms)
+            values += row.values()
         labels = {"instance": node, "jobid": self._job.id, "user": self._job.user}
-        self.journal.put(self._packer.pack(labels, [Table(tuple(values), [time_ms], list(values.values()))]))
+        self.journal.put(self._packer.pack(labels, [Table(names, *own) for names, own in tables.items()]))
 
     def save(self) -> bool:
         self._copy_facts()

@@ -48,11 +48,8 @@ class Notices:
 
     def seconds_left(self) -> float | None:
         """The seconds until the time limit, if the job has one."""
-        job, now_ms = self._job, self._clock.now_ms()
-        deadline_ms = job.deadline_ms
-        if not deadline_ms and job.time_limit_seconds:
-            deadline_ms = job.script_ms + round(1000 * job.time_limit_seconds)
-        if deadline_ms:
+        now_ms = self._clock.now_ms()
+        if deadline_ms := self._job.limit_ms:
             return (deadline_ms - now_ms) / 1000 if now_ms < deadline_ms + _OVERDUE_MS else None
         # Inside a step or a container the limit is unknown, and a warning is the only sign of it.
         if self._warned_ms and self._scheduler.job_id() and now_ms < self._warned_ms + _WARNING_MS:

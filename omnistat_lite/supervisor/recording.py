@@ -31,6 +31,7 @@ from omnistat_lite.supervisor.interval import auto_interval, overload_warning
 from omnistat_lite.supervisor.limits import why_no_server
 from omnistat_lite.supervisor.naming import step_name
 from omnistat_lite.supervisor.notices import Notices
+from omnistat_lite.supervisor.output_watch import OutputWatch
 from omnistat_lite.supervisor.stop_conditions import check_joining, check_recording
 from omnistat_lite.supervisor.stopping import Stopping
 from omnistat_lite.supervisor.watchdog_rounds import WatchdogRounds
@@ -95,6 +96,31 @@ class Recording:
         self.stopping = Stopping(
             job, self.watchdog, self.writer, self._clock, self.collectors.end_tasks, self._node in job.nodes
         )
+        self._output, self._hurried_ms = self._watch_output(selector), 0
+
+    def _watch_output(self, selector: selectors.BaseSelector) -> OutputWatch | None:
+        """Of several nodes that share a folder, the first reads the output."""
+        if self._settings.log == "off" or not self.writer.closes_folder:
+            return None
+        return OutputWatch(
+            self._orders,
+            self.job,
+            self.scheduler,
+            self.writer,
+            self._clock,
+            selector,
+            lambda: self.callers,
+            self._take_progress,
+        )
+
+    def _take_progress(self, earliest_finish_ms: float | None) -> None:
+        """A job that cannot finish must hear of it before the usual round, which may come too late."""
+        self.stopping.doubt()
+        now_ms, left = self._clock.now_ms(), self.notices.seconds_left()
+        is_doomed = earliest_finish_ms and left and earliest_finish_ms > now_ms + 1000 * left
+        if is_doomed and now_ms - self.job.start_ms > 2 * self._hurried_ms:
+            self._hurried_ms = now_ms - self.job.start_ms
+            self.watchdog.hurry()
 
     def _open_database(self) -> None:
         orders, job = self._orders, self.job
@@ -112,6 +138,8 @@ class Recording:
         """Begin the job's record, once the collectors are ready or have been waited for long enough."""
         job, collectors = self.job, self.collectors
         self.tend_database()
+        if self._output:
+            self._output.await_start()
         job.start_ms = self._clock.now_ms()
         self.warnings += collectors.warnings[:1]
         late = "the collector had not started when the application did"
@@ -183,6 +211,8 @@ class Recording:
         if number == signal.SIGCONT:  # the job has been suspended
             self.stopping.doubt()
         else:
+            if self._output and self.job.end_ms is None:  # we may be killed next
+                self._output.flush()
             self.notices.take(number, script_ran or is_alive(*self._orders.root))
 
     def tend_notices(self) -> float:
@@ -224,6 +254,8 @@ class Recording:
     def stop_collectors(self) -> None:
         self.job.end_ms = max(self._clock.now_ms(), self.job.start_ms + 1)
         self.collectors.stop()
+        if self._output:
+            self._output.stop(self.job.end_ms)
         self.watchdog.close()
 
     def unfinished(self) -> list[str]:
@@ -241,7 +273,11 @@ class Recording:
         job.state = "interrupted" if job.interruption else "finished"
         job.ending = ending_of(job, sum(each.oom_kills or 0 for each in stopped) > self.oom.explained)
         log.info("the job is %s: %s", job.state, job.ending)
+        if self._output:
+            self._output.finish()
         self.writer.finish()
+        if self._output:
+            self._output.settle(self.hurried())
         if self._settings.external_victoria:
             if self._sender and self.writer.closes_folder:
                 self._sender.add_facts(job)

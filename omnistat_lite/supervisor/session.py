@@ -9,7 +9,7 @@ import socket
 import stat
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from omnistat_lite.supervisor.stop_conditions import can_arm
 
 START_SECONDS = 45.0
 STOP_SECONDS = 60.0
+_MOST_WORDS = 200
 STATUS_SECONDS = 7.0  # a supervisor may wait 5 s for a stalled data folder
 
 
@@ -89,6 +90,7 @@ def open_session(
     config: str | None = None,
     stop_on_stall: bool = False,
     task: control.Task | None = None,
+    command: Sequence[str] = (),
 ) -> tuple[Session, Status, bool]:
     """Start monitoring, or join the monitoring that this job has already. Also returns whether it joined.
 
@@ -107,10 +109,11 @@ def open_session(
         line, listener = control.connect_or_listen(key)
         if listener:
             with listener:
-                script = owner
+                script = None
                 with contextlib.suppress(OmnistatError):  # in a container, `run` may be the first process
-                    script = scheduler.script() if scheduler.job_id() and not lasting else owner
-                facts = (root, script.started, name, job_id, _lasting_path(config), *_binary(settings))
+                    script = scheduler.script() if scheduler.job_id() else None
+                started = script.started if script and not lasting else owner.started
+                facts = (root, started, name, job_id, _lasting_path(config), *_binary(settings))
                 orders = control.Orders(
                     scheduler.name,
                     asdict(settings),
@@ -120,6 +123,8 @@ def open_session(
                     _output(),
                     _working_folder(),
                     task,
+                    script.pid if script else None,
+                    command[:_MOST_WORDS],
                 )
                 _start_supervisor(orders)
         if task and task.alone and listener:

@@ -25,6 +25,7 @@ from omnistat_lite.store.scratch import make_scratch
 from omnistat_lite.supervisor.stop_conditions import why_not_judged
 
 _CPU_SHARE = 0.04
+_WRITING_MS = 2000
 _ROUND_SECONDS = 600.0  # then a round is taken to hang
 # A verdict is stale once its round has taken this long, and this many times as long as it has computed.
 _FRESH_SECONDS, _FRESH_FACTOR = 10.0, 4
@@ -57,6 +58,11 @@ class Answer(NamedTuple):
     hook_input: dict[str, object] | None = None
 
 
+def lag_ms(job: Job) -> int:
+    """By how much a round stays behind, since the newest samples may still be on their way to the journal."""
+    return round(_WRITING_MS + len(job.nodes) * 2 + 1000 * job.interval_seconds)
+
+
 class WatchdogRounds:
     """Starts the watchdog's rounds when they are due, and takes their answers."""
 
@@ -75,6 +81,11 @@ class WatchdogRounds:
     def pause(self) -> float:
         """The seconds until it is next needed, if no round ends before."""
         return 60 if self._round else self._due - time.monotonic()
+
+    def hurry(self) -> None:
+        """Have a round as soon as what has just been written is within its sight."""
+        if self._settings.warn_after:
+            self._due = min(self._due, time.monotonic() + lag_ms(self._job) / 1000)
 
     def postpone(self) -> None:
         self._due = time.monotonic() + self._wait

@@ -72,7 +72,7 @@ def judge(
         if found.ongoing and (due_ms := _due_ms(rule, found.ongoing, job, settings, now_ms)):
             since_ms = round(now_ms - 1000 * found.ongoing.seconds)
             current.append(Current(rule, finding, since_ms, due_ms, found.ongoing.is_pause))
-    cleared = {rule.name for rule in _checked(seen) if rule.live is Live.WHILE_ONGOING}
+    cleared = {rule.name for rule in _checked(seen) if rule.live in (Live.WHILE_ONGOING, Live.WHILE_FOUND)}
     # GPUs that wait for a moment now and then must not hide the other findings.
     paused = any(each.is_pause and now_ms - each.since_ms >= 500 * wait for each in current)
     if not paused and now_ms - job.start_ms >= 1000 * wait:
@@ -124,7 +124,7 @@ def _too_long(job: Job, settings: Settings) -> float:
 
 def _due_ms(rule: Rule, ongoing: Ongoing, job: Job, settings: Settings, now_ms: int) -> float | None:
     """When a finding is worth a warning, if it ever will be."""
-    if rule.live is Live.FOR_GOOD:
+    if rule.live in (Live.FOR_GOOD, Live.WHILE_FOUND):
         return now_ms
     time_left = (job.time_limit_seconds or math.inf) - (now_ms - job.start_ms) / 1000
     if not ongoing.seconds or (ongoing.fatal_in is not None and not ongoing.fatal_in < time_left):

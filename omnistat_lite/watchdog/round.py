@@ -20,13 +20,12 @@ from omnistat_lite.process import refuse_huge_pages, set_name
 from omnistat_lite.reading.stacks import recent_stacks
 from omnistat_lite.report.latest_stacks import latest_stacks
 from omnistat_lite.store.journal_reader import JournalReader
-from omnistat_lite.supervisor.watchdog_rounds import Answer, Round
+from omnistat_lite.supervisor.watchdog_rounds import Answer, Round, lag_ms
 from omnistat_lite.watchdog.judging import judge, wait_seconds
 from omnistat_lite.watchdog.ledger import Event, Ledger
 from omnistat_lite.watchdog.telling import event_json, event_text, run_hook
 
 FORMAT = 1
-_WRITING_MS = 2000  # the newest samples may still be on their way to the journal
 
 
 @dataclass
@@ -52,11 +51,10 @@ def main() -> None:
         os._exit(0)
     saved, wait = Path(orders.scratch, "memory"), wait_seconds(settings, job)
     memory = pickle.loads(saved.read_bytes()) if saved.exists() else _Memory(Ledger(1000 * wait))
-    lag_ms = round(_WRITING_MS + len(job.nodes) * 2 + 1000 * job.interval_seconds)
-    now_ms = orders.now_ms - lag_ms
+    now_ms = orders.now_ms - lag_ms(job)
     first_ms = memory.ledger.first_ms(now_ms)
     journals = list(map(Path, orders.journals))
-    memory.reader.forget(first_ms - lag_ms)
+    memory.reader.forget(first_ms - lag_ms(job))
     memory.reader.catch_up(journals, Path(orders.scratch, f"{now_ms}.spool"))
     profiles = ProfileReader((each.parent for each in journals), first_ms, memory.profile_offsets)
     judgement = judge(memory.reader, profiles, job, settings, first_ms, now_ms)

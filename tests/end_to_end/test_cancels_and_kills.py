@@ -91,7 +91,9 @@ def test_every_form_of_job_gets_its_verdict_at_the_time_limit(slurm, tool):
     wait_for(lambda: len(list(tool.folder.glob("*.began"))) == len(jobs), "the applications", 90)
     for job in jobs.values():
         slurm.cluster.ask("scontrol", "update", f"JobId={job}", "EndTime=now+3")
-    verdict = re.compile(r"^omnistat-lite, .*: critical, time-limit: .*\n  -> [^:]*\(--time=", re.MULTILINE)
+    verdict = re.compile(
+        r"^omnistat-lite, .*: critical, time-limit: .*\n  -> .*ask for more time", re.MULTILINE
+    )
     for job in jobs.values():  # the one that lingers has not ended yet
         wait_for(lambda job=job: verdict.search(slurm.output(job)), "the verdict", 150)
     (tool.folder / "go").touch()
@@ -100,7 +102,8 @@ def test_every_form_of_job_gets_its_verdict_at_the_time_limit(slurm, tool):
         output = slurm.output(job)
         assert len(verdict.findall(output)) == 1, output
         if script in with_report:
-            assert re.findall(r"--time=[\d:]+", output) == ["--time=00:02:00"] * 3, output
+            assert "Critical, time-limit" in output
+            assert "--time" not in output  # nothing tells how much would do
 
 
 def test_a_script_that_ends_without_stop_keeps_every_sample(slurm, tool):

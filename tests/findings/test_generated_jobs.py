@@ -20,19 +20,21 @@ pytestmark = pytest.mark.heavy
 
 
 def test_half_the_set_is_healthy_and_every_rule_is_planted_twice():
-    """The set has no stacks or kernels. test_stack_findings.py and test_nvidia_tracing.py plant the faults that need those."""
+    """The set has no stacks, kernels or output. The tests of those plant the faults that need them."""
+    elsewhere = (
+        "waits in MPI",
+        "waits between threads",
+        "gaps between kernels",
+        "finishing in time",
+        "slowing down",
+    )
     chosen = scenarios(np.random.default_rng(1))
     counts = [len(faults_of(scenario)) for scenario in chosen]
     planted = Counter(fault.rule for scenario in chosen for fault in faults_of(scenario))
     assert counts.count(0) == len(chosen) / 2 >= 64
     assert max(counts) == 3
     assert set(FAULTS) <= {kind for scenario in chosen for kind in scenario.kind.split(" + ")}
-    assert (
-        min(
-            planted[rule.name] for rule in RULES if rule.topic not in ("waits in MPI", "gaps between kernels")
-        )
-        >= 2
-    )
+    assert min(planted[rule.name] for rule in RULES if rule.topic not in elsewhere) >= 2
     minutes = [(scenario.samples - 1) * scenario.interval / 60 for scenario in chosen]
     assert (min(minutes), max(minutes)) == (5, 48 * 60)
 

@@ -68,10 +68,10 @@ def test_a_failed_job_is_told_so_first(code, words):
 
 
 @pytest.mark.parametrize("facts", [{"ending": "time-limit"}, {"exit_code": 143}], ids=["told", "inferred"])
-def test_a_job_at_its_time_limit_is_told_what_to_ask_for(facts):
+def test_a_job_at_its_time_limit_is_told_to_ask_for_more(facts):
     (found,) = Run(time_limit_seconds=3600, **facts).node().findings()
     assert found.rule == "time-limit"
-    assert "--time=01:30:00" in found.advice
+    assert "ask for more time" in found.advice
 
 
 def test_a_job_that_hung_until_its_limit_is_not_given_more_time():

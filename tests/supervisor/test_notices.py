@@ -11,6 +11,7 @@ from support.waiting import wait_for
 from omnistat_lite.analysis.more_time import time_limit_verdict
 from omnistat_lite.job.facts import Allocation, Job, Step
 from omnistat_lite.job.folder import JobFolder
+from omnistat_lite.logs.record import Record
 from omnistat_lite.rms.base import Scheduler
 from omnistat_lite.supervisor.naming import step_name
 from omnistat_lite.supervisor.notices import Notices
@@ -94,9 +95,12 @@ def test_a_limit_that_is_long_past_has_been_raised(tmp_path, seconds, left):
     assert job.notices.seconds_left() == left
 
 
-def test_the_verdict_asks_for_more_time_unless_that_is_in_vain(tmp_path):
+def test_the_verdict_asks_for_the_time_that_is_needed_unless_that_is_unknown_or_in_vain(tmp_path):
     job, folder = Job("7", "ada", "slurm", {"n": Allocation()}, time_limit_seconds=7200), JobFolder(tmp_path)
-    assert "--time=03:00:00" in time_limit_verdict(job, folder, START_MS)
+    assert "--time" not in time_limit_verdict(job, folder, START_MS)
+    job.script_ms = START_MS - 2 * 3600_000
+    Record(finish_ms=START_MS + 8 * 3600_000).save(folder)
+    assert "--time=11:30:00" in time_limit_verdict(job, folder, START_MS)
     folder.findings.write_text(json.dumps({"findings": [{"rule": "stall", "endless": True}]}))
     assert "--time" not in time_limit_verdict(job, folder, START_MS)
 

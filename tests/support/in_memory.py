@@ -87,6 +87,7 @@ class Run:
         self.earlier_attempts = []
         self.reader = MemoryReader()
         self.profiles = MemoryProfiles()
+        self.output = None
 
     def _values(self, figure):
         if callable(figure):
@@ -182,7 +183,7 @@ class Run:
 
     def review(self, phase=None, **thresholds):
         jobs, limits = [*self.earlier_attempts, self.job], Thresholds(**thresholds)
-        return review(self.reader, jobs, limits, profiles=self.profiles, phase=phase)
+        return review(self.reader, jobs, limits, profiles=self.profiles, output=self.output, phase=phase)
 
     def findings(self, **options):
         return self.review(**options)[0].findings

@@ -17,6 +17,7 @@ from omnistat_lite.findings.rules import (
     idle,
     memory,
     mpi,
+    pace,
     requests,
     stalls,
     threads,
@@ -27,7 +28,7 @@ from omnistat_lite.findings.rules import (
 # Each module has the HEADING under which the manual lists its rules.
 MODULES = (
     *(endings, gaps, ecc, idle, stalls, throttling, binding, mpi, threads),
-    *(gpu_waits, balance, gpu_use, cpu_use, memory, requests),
+    *(gpu_waits, balance, gpu_use, cpu_use, memory, pace, requests),
 )
 
 

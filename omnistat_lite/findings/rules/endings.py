@@ -6,6 +6,13 @@ import signal
 
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.evidence import Evidence, NotApplicable, NotChecked
+from omnistat_lite.findings.failure import (
+    NOT_MEMORY,
+    cite_cause,
+    cite_full_disks,
+    cite_last_sight,
+    cite_memory,
+)
 from omnistat_lite.findings.found import Found, Ongoing, few
 from omnistat_lite.findings.pausing import into_the_job
 from omnistat_lite.findings.rule import Caveats, Rule
@@ -27,7 +34,7 @@ _CODES = {
 _MEANINGS = {
     "SIGSEGV": (
         "That is a segmentation fault: it used memory that was not its own.",
-        "Run it under a debugger or with python -X faulthandler, and check that ulimit -s is large enough.",
+        "Run it under a debugger, and check that ulimit -s is large enough.",
     ),
     "SIGBUS": (
         "That is a bus error: a mapped file or shared memory had no room, or went away.",
@@ -38,17 +45,18 @@ _MEANINGS = {
         "Build the program for these nodes' CPUs, not the login node's.",
     ),
     "SIGFPE": ("That is an arithmetic error, such as a division by zero.", "Run it under a debugger."),
-    "SIGABRT": ("The program aborted itself, as after a failed assertion.", _SEE_OUTPUT),
+    "SIGABRT": ("The program aborted itself, as after a failed assertion.", ""),
     "SIGKILL": (
-        "That comes from outside, and most often from Linux when a node is out of memory.",
-        "Compare the peak memory below with what the node had free.",
+        "That comes from Linux when memory runs out, or from a launcher once a rank has aborted.",
+        "If no rank says in the output that it aborted, ask for more memory.",
     ),
 }
 
 
 class JobFailed(Rule):
-    """The command failed or crashed. Example: "The job was ended by SIGSEGV." Follow the advice for that
-    signal or exit code. Ignore it if your program uses that code for success.
+    """The command failed or crashed. Example: "The job was ended by SIGSEGV." The finding quotes the [line
+    that says why](output.md#why-it-failed), if there is one, and gives the fix for its kind. Ignore it if
+    your program uses that code for success.
     """
 
     name = "job-failed"
@@ -71,13 +79,33 @@ class JobFailed(Rule):
                 f" {show(job.stalled_seconds, 'seconds')}.",
                 "stacks.txt in the job's folder shows where each process was.",
             )
-        if not (code := job.exit_code):
-            return found.say(f"The job failed {after}.", _SEE_OUTPUT)
+        code = job.exit_code or 0
         if name := _SIGNALS.get(code):
             found.say(f"The job was ended by {name} {after} (exit code {code}).")
-            return found.say(*_MEANINGS[name]) if name in _MEANINGS else found.advise(_SEE_OUTPUT)
-        found.say(f"The job failed with exit code {code} {after}.", _SEE_OUTPUT)
-        return found.say(*_CODES[code]) if code in _CODES else found
+        else:
+            found.say(f"The job failed{f' with exit code {code}' if code else ''} {after}.")
+        return cite_full_disks(
+            cite_cause(found, seen, job.cause) if job.cause else _by_code(found, seen, code), seen
+        )
+
+
+def _by_code(found: Found, seen: Evidence, code: int) -> Found:
+    """Says what the exit code alone tells, for a job whose output gives no reason."""
+    name, output = _SIGNALS.get(code), seen.summary.output
+    meaning, advice = _MEANINGS.get(name or "") or _CODES.get(code) or ("", "")
+    if meaning:
+        found.say(meaning)
+    if name == "SIGKILL" and cite_memory(found, seen):
+        advice = NOT_MEMORY
+    if code not in _CODES and cite_last_sight(found, seen) and name == "SIGSEGV":
+        advice += " python -X faulthandler shows the line."
+    if output and output.unread:
+        found.say(f"Its output was not read: {output.unread}.")
+    elif output:
+        found.say("No line of its output says why.")
+    return found.advise(
+        advice or ("Read the end of its output." if output and not output.unread else _SEE_OUTPUT)
+    )
 
 
 class Diverged(Rule):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from omnistat_lite.analysis.more_time import TIME_LIMIT, minutes_to_ask
-from omnistat_lite.analysis.units import show
+from omnistat_lite.analysis.more_time import NO_FORECAST, TIME_LIMIT, minutes_to_ask
+from omnistat_lite.analysis.units import rate_words, show
 from omnistat_lite.findings.citing import cite_whereabouts
 from omnistat_lite.findings.evidence import Evidence, Loss
+from omnistat_lite.findings.failure import cite_cause
 from omnistat_lite.findings.found import Found, Ongoing, by_share, share_of_allocated, share_of_cores
 from omnistat_lite.findings.pauses import FATAL_PAUSE_SECONDS, NEARLY_ALL, is_long
 from omnistat_lite.findings.pausing import HANG_ADVICE, Pausing, into_the_job, length, need_work
@@ -103,8 +104,9 @@ def _ongoing(seen: Evidence, start: float, end: float) -> Ongoing | None:
 
 
 class TimeLimit(Rule):
-    """The scheduler ended the job. Example: "The job reached its time limit of 2 h." Ask for the suggested
-    time, or write checkpoints. Ignore it if the job is meant to run to its limit.
+    """The scheduler ended the job. Example: "The job reached its time limit of 2 h." Write checkpoints, or
+    ask for more time. The finding says how much if the job's [output](output.md) tells how far it got. Ignore
+    it if the job is meant to run to its limit.
     """
 
     name = TIME_LIMIT
@@ -114,12 +116,23 @@ class TimeLimit(Rule):
     def check(self, seen: Evidence) -> Found | None:
         if seen.ending() != TIME_LIMIT:
             return None
-        limit, seconds = seen.summary.job.time_limit_seconds, seen.summary.job.run_seconds
+        job = seen.summary.job
+        limit, seconds = job.time_limit_seconds, job.run_seconds
         reached = f"of {show(limit, 'seconds')}" if limit else f"after {show(seconds, 'seconds')}"
         found = Found("critical", is_the_ending=True)
         found.say(f"The job reached its time limit {reached}, and was ended.")
         for rule in (Stall, Diverged):
-            if (cause := seen.found.get(rule.name)) and cause.ongoing:
+            if (other := seen.found.get(rule.name)) and other.ongoing:
                 return found.advise(f"More time would not help: see the finding {rule.name} first.")
+        if (cause := job.cause) and cause.kind != TIME_LIMIT:
+            found.advise("More time would not help, since a process had failed and left the others waiting.")
+            return cite_cause(found, seen, cause)
         found.advise("Write checkpoints, so that a next job can go on from there.")
-        return found.ask_for("minutes", minutes_to_ask(limit or seconds))
+        if not (progress := seen.summary.progress):
+            return found.advise(f"Or ask for more time. {NO_FORECAST}")
+        found.say(f"It had done {progress.count_words()}.")
+        if not progress.per_second or not progress.seconds_left:
+            return found.advise("Or ask for more time. That count does not tell how much.")
+        needed = job.used_seconds + max(progress.seconds_left - progress.age_seconds, 0)
+        found.say(f"At {rate_words(progress.per_second, progress.unit)} it needed {show(needed, 'seconds')}.")
+        return found.ask_for("minutes", minutes_to_ask(max(needed, limit or 0)))

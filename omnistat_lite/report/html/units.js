@@ -56,6 +56,7 @@ const WRITERS = {
   "": unitless,
   mhz: (value) => scaled(value, 1000, ["MHz", "GHz"]),
   percent: (value) => (value > 0 && value < 0.995 ? "<1%" : `${whole(value)}%`),
+  rate: (value) => (value < 100 ? String(Number(value.toPrecision(3))) : number(value)),
   watts: (value) => scaled(value, 1000, ["W", "kW", "MW"]),
 };
 
@@ -82,7 +83,7 @@ function timeTicks(start, end, most) {
 
 function valueTicks(lowest, highest, unit) {
   const low = unit === "celsius" || unit === "" ? Math.min(lowest, highest) : 0;
-  const range = { celsius: 8, cores: 0.04, percent: 100, "": highest > low ? 0 : 1 }[unit] ?? 4;
+  const range = { celsius: 8, cores: 0.04, percent: 100, rate: highest ? 0 : 1, "": highest > low ? 0 : 1 }[unit] ?? 4;
   const high = Math.max(highest, low + range);
   const least = (high - low) / 5.001;
   const step = unit.startsWith("bytes") ? 2 ** Math.ceil(Math.log2(least)) : roundStep(least);
