@@ -16,6 +16,7 @@ from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
 from omnistat_lite.journal.profile import MPI, PYTHON, THREAD, Who
+from omnistat_lite.sources.usage.naming import is_launcher
 
 _KEPT_PLACES, _KEPT_STRETCHES = 10, 4
 _MOMENT_MS = 300
@@ -96,8 +97,12 @@ def _tally(stacks: NodeStacks, while_idle: Readings | None = None) -> Tally:
     return tally
 
 
+def _is_a_program(who: Who) -> bool:
+    return not who.worker and not is_launcher(who.program)
+
+
 def _last_sight(stacks: NodeStacks, readings: Readings) -> Sight | None:
-    sampled = stacks.only((stacks.samples > 0) & stacks.whose(lambda who: not who.worker))
+    sampled = stacks.only((stacks.samples > 0) & stacks.whose(_is_a_program))
     if not len(sampled):
         return None
     last = sampled.only(sampled.times >= sampled.times[-1] - _MOMENT_MS)

@@ -10,6 +10,7 @@ from omnistat_lite.findings.evidence import Evidence
 from omnistat_lite.findings.found import Found
 from omnistat_lite.logs import kinds
 from omnistat_lite.logs.record import Cause
+from omnistat_lite.sources.usage.naming import is_launcher
 
 _FULL_PERCENT, _FAR_FROM_FULL_PERCENT = 90, 50
 NOT_MEMORY = "Look in the job's output for a rank that aborted, since a launcher then kills the others."
@@ -25,7 +26,10 @@ def cite_cause(found: Found, seen: Evidence, cause: Cause) -> Found:
         if has_room and cause.kind == kinds.KILLED:
             advice = NOT_MEMORY
         elif has_room and cause.kind == kinds.HOST_MEMORY:
-            advice = f"One large request may have been refused, so check its size and ulimit -v. {advice}"
+            advice = (
+                "That is the node's memory, but little of it was seen in use. Check the size of that request"
+                " and ulimit -v, before you ask for more."
+            )
     if not cause.file and cause.kind in kinds.CRASHES:
         cite_last_sight(found, seen)
     return found.advise(advice)
@@ -68,10 +72,12 @@ def cite_last_sight(found: Found, seen: Evidence) -> bool:
         age = show(math.ceil(max(seen.summary.job.seconds - sight.seconds, 0.1)), "seconds")
         found.say(f"The program {sight.program} was last seen in {sight.place}, {age} before the end.")
         return sight.is_python
-    if busiest := next((each for each in busiest_first(seen.summary) if each.command), None):
+    if busiest := next(
+        (each for each in busiest_first(seen.summary) if each.command and not is_launcher(each.command)), None
+    ):
         found.say(f"Its busiest program was {busiest.script or busiest.command}.")
         return bool(busiest.script)
-    if program := seen.summary.job.program:
+    if (program := seen.summary.job.program) and not is_launcher(program):
         found.say(f"Its program was {program}.")
     return bool(program and program.startswith("python"))
 

@@ -162,7 +162,8 @@ class Reader:
     def _in_table(self, line: str) -> Count | None:
         """LAMMPS and GROMACS print a heading with the word Step, and rows of numbers under it."""
         if self._table and (row := _ROW.match(line)) and len(cells := row[1].split()) == len(self._table):
-            return None if (step := _number(cells[self._table.index("Step")])) is None else self._row(step)
+            step = cells[self._table.index("Step")]
+            return self._row(int(step)) if step.isdecimal() and len(step) < 16 else None
         if "Step" in line and (heading := _HEADING.match(line)):
             self._table, self._first_step = heading[1].split(), None
         elif "Loop time of" in line:
@@ -178,6 +179,7 @@ class Reader:
 
     def _row(self, step: float) -> Count:
         if self._table == ["Step", "Time"] and self._gromacs_total:
+            self._table = []  # the rows that follow are of energies
             return Count(GROMACS, "", step, self._gromacs_total)
         self._first_step = step if self._first_step is None else self._first_step
         done, runs = step - self._first_step, self.lammps_runs

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
 from omnistat_lite.job.facts import Job
-from omnistat_lite.logs.cause import Clue, Scan, choose
+from omnistat_lite.logs.cause import choose
+from omnistat_lite.logs.clues import Clue, Scan
 from omnistat_lite.logs.lines import open_log
 from omnistat_lite.logs.record import Cause, Log, Record
 

@@ -17,6 +17,9 @@ class Role(enum.Enum):
     VICTIM = "it only follows from another's failure"
 
 
+CAUSES = (Role.SPECIFIC, Role.GENERAL, Role.SYMPTOM)
+
+
 class Row(NamedTuple):
     """One form of message. `continued` means that its text goes on in the next line."""
 
@@ -77,8 +80,7 @@ FIXES = {
     "mpi-error": "Check the arguments of that call, and that the program runs with the MPI that it was"
     " built with.",
     KILLED: "That is most often for lack of memory. Ask for more, or use less.",
-    SEGFAULT: "Check that ulimit -s and OMP_STACKSIZE are large enough. Then build with -g and bounds"
-    " checks.",
+    SEGFAULT: "Look for an index out of bounds, and check that ulimit -s and OMP_STACKSIZE are large enough.",
     "bus-error": "Check the free space in /dev/shm, and that nothing replaced the program while it ran.",
     "arithmetic": "Look for a division by zero, or a solution that has diverged.",
     "abort": "The program stopped itself. Run it under a debugger to see where.",
@@ -262,6 +264,7 @@ TABLE = (
     ),
     Row("bus-error", _Y, rf"{_BY_SHELL}Bus error|signal SIGBUS|Caught signal 7\b"),
     Row("arithmetic", _Y, rf"{_BY_SHELL}Floating.point exception|signal SIGFPE|forrtl: error \((65|72|73)\)"),
+    Row(ERROR, _D, r"^Error in rule \w+:$|^ERROR ~ Error executing process"),
     Row("abort", _D, rf"{_BY_SHELL}Aborted\b|failed \(exitcode: -6\)"),
     Row(
         "",

@@ -88,7 +88,7 @@ def _progress(runs: Mapping[str, Summary]) -> Iterator[Section]:
     unit, rates = paced[0][1].unit, [progress.per_second or 0 for _, progress in paced]
     rows = [
         _row(f"{unit.capitalize()} a second", [Quantity(rate, "rate") for rate in rates]),
-        Row(["Speed-up", *(Quantity(rate / rates[0], "times") for rate in rates), *[""] * len(rates[1:])]),
+        Row(["Speed-up", *(Quantity(rate / rates[0], "rate") for rate in rates), *[""] * len(rates[1:])]),
     ]
     is_alike = len({frozenset(run.totals.energy_parts) for run, _ in paced}) == 1
     energies = [

@@ -42,6 +42,17 @@ def bad_disk(tool):
     return {"LD_PRELOAD": str(library), "BAD_DISK": str(tool.data), **flags}
 
 
+@pytest.mark.full
+def test_a_log_that_hangs_holds_up_neither_the_samples_nor_the_end(tool, bad_disk):
+    (tool.folder / "logs").mkdir()
+    command = "sh -c 'echo step 1/9; sleep 1; touch stall; sleep 3; exit 3'"
+    script = f"omnistat-lite run --interval 0.2 -- {command} >logs/out 2>&1"
+    tool.shell(script, bad_disk | {"BAD_DISK": f"{tool.folder}/logs"}, status=3)
+    summary = tool.report()
+    assert (summary["coverage"]["gaps"], summary["progress"]["done"]) == ([], 1)
+    assert "The job's output was not read whole: its file did not answer." in summary["notes"]
+
+
 def on_small_disks(tool, script, *folders, status=3):
     """Each folder is a disk of 256 KiB that only the script sees. What it held is then in FOLDER.after."""
     mounts = "".join(f"mkdir -p {each}; mount -t tmpfs -o size=256k small {each}\n" for each in folders)

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+from support.flux import Flux
 from support.profiles import OPEN_MPI, RUN, build
 from support.waiting import wait_for
 
@@ -113,6 +114,14 @@ def test_named_tasks_that_share_one_file_are_not_given_each_others_lines(slurm, 
         "-N1 -c2",
     )
     assert [each["cause"] for each in json.loads(tool("jobs", "--json").stdout)["jobs"]] == [None, None]
+
+
+@full
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.flux)])
+def test_under_flux(tool, real):
+    (tool.folder / "app.py").write_text(FAILS)
+    Flux(tool, real).batch(f"{RUN} -- python3 app.py", status=1)
+    assert cause_of(tool) == (KEY_ERROR, None, "app.py", 7)
 
 
 READS = "program solver\n  real x\n  open(10, file='input')\n  read(10, *) x\nend program\n"

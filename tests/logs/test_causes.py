@@ -15,10 +15,10 @@ def cause_in(folder, text, exit_code=1, ending="failed", **settings):
     return Followed(folder, **settings).write(text).cause(exit_code, ending)
 
 
-def traceback(error, file="/home/ada/train.py", line=40, prefix=""):
+def traceback(error, file="/home/ada/train.py", line=40, prefix="", function="<module>"):
     lines = [
         "Traceback (most recent call last):",
-        f'  File "{file}", line {line}, in step',
+        f'  File "{file}", line {line}, in {function}',
         "    out = model(batch)",
         '  File "/env/lib/python3.12/site-packages/torch/nn/module.py", line 1736, in _call_impl',
         "    return forward_call(*args)",
@@ -112,7 +112,7 @@ CASCADES = {
         '"ZeroDivisionError: division by zero" (train.py:40)',
     ),
     "a chain of exceptions": (
-        traceback("OSError: [Errno 28] No space left on device", line=91)
+        traceback("OSError: [Errno 28] No space left on device\nwhile saving", line=91, function="save")
         + "\nDuring handling of the above exception, another exception occurred:\n\n"
         + traceback("RuntimeError: [enforce fail at inline_container.cc:603] . unexpected pos 704 vs 598"),
         '"OSError: [Errno 28] No space left on device" (train.py:91)',
@@ -126,6 +126,33 @@ CASCADES = {
         + "Original "
         + traceback("KeyError: 'image'", "/home/ada/data.py", 31),
         "\"KeyError: 'image'\" (data.py:31)",
+    ),
+    "an error that was logged and dealt with": (
+        "2026-03-01 10:00:00 ERROR no cache\n"
+        + traceback("KeyError: 'cache'")
+        + "loaded the data\n"
+        + traceback("TimeoutError: no answer from the tracker", function="report")
+        + "2026-03-01 10:00:09 INFO training\n"
+        + traceback("ValueError: bad label", line=12),
+        '"ValueError: bad label" (train.py:12)',
+    ),
+    "an error that is printed before the program leaves": (
+        "Error executing job with overrides: []\n"
+        + traceback("KeyError: 'lr'", function="main")
+        + "Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n"
+        + LAUNCHER,
+        "\"KeyError: 'lr'\" (rank 0, train.py:40)",
+    ),
+    "a worker's error inside the library": (
+        traceback("RuntimeError: Caught RuntimeError in DataLoader worker process 0.")
+        + "Original "
+        + traceback("RuntimeError: unequal sizes", "/env/lib/python3.12/site-packages/torch/collate.py"),
+        '"RuntimeError: unequal sizes" (train.py:40)',
+    ),
+    "two ranks crash before the first backtrace": (
+        "Program received signal SIGSEGV: Segmentation fault\n\nBacktrace for this error:\n" * 2
+        + "#3  0x564242aa118d in relax\n\tat /src/solver.f90:7\n",
+        '"Program received signal SIGSEGV: Segmentation fault" (solver.f90:7)',
     ),
     "an error glued to a bar": (
         "\r 37%|███▋      | 370/1000 [12:20<21:00,  2.00s/it]" + traceback("AssertionError"),
@@ -154,6 +181,10 @@ CASCADES = {
         + "\nMPI_ABORT was invoked on rank 12 in communicator MPI_COMM_WORLD\nwith errorcode 1.\n"
         + "forrtl: error (78): process killed (SIGTERM)\n" * 40,
         '"ERROR: negative density in cell 4411" (rank 12)',
+    ),
+    "a workflow's rule": (
+        "samtools: cannot open 'a.bam'\nError in rule sort:\n    message: None\n    jobid: 3\n",
+        "\"samtools: cannot open 'a.bam'\"",
     ),
     "a panic of Rust": (
         "thread 'main' panicked at src/main.rs:14:9:\nindex out of bounds: the len is 3\nnote: run with `RUST_BACKTRACE=1`\n",

@@ -36,6 +36,13 @@ FORMS = {
         lambda n: "1000 steps,   2.0 ps.\n" * (not n) + f"\rstep {n}, remaining wall clock time:    41 s",
         1000,
     ),
+    "the log of gromacs": (
+        lambda n: (
+            "   nsteps      = 1000\n" * (not n)
+            + f"   Step   Time\n   {n}   0.2\n\n   Pressure  Rmsd\n   999   1e-06\n"
+        ),
+        1000,
+    ),
     "lammps": (
         lambda n: "run 1000\n   Step  Temp  E_pair\n" * (not n) + f"  {5000 + n}  1.44  -6.77e+00\n",
         1000,
