@@ -32,6 +32,7 @@ class Group:
         self._folder = Path(sys, "fs/cgroup", controller, *path.parts[1:])
         self._files = Folder(str(self._folder), keep=True)
         self._kills: dict[str, int] = {}  # by group, since a step's goes when the step ends
+        self.mapped_bytes = 0  # of files, as of the last `memory_bytes`
 
     def read(self, name: str) -> bytes:
         """A file's content, which is empty if there is no such file."""
@@ -65,6 +66,8 @@ class Group:
             - shared,
             0,
         )
+        mapped = number_after(table, b"file_mapped " if self.is_v2 else b"total_mapped_file ") or 0
+        self.mapped_bytes = max(mapped - shared - locked, 0)
         kernel = sum([number_after(table, key) or 0 for key in _KERNEL_KEYS]) if self.is_v2 else 0
         return anonymous + shared + locked + max(kernel - _OUR_KERNEL_BYTES, 0), max(
             files - shared - locked, 0

@@ -124,6 +124,7 @@ JOB_WRITE_OPERATIONS = _metric("omnistat_job_write_operations_total", "The calls
 JOB_STORAGE_READ = _metric("omnistat_job_storage_read_bytes_total", "Bytes that came from storage.")
 JOB_STORAGE_WRITTEN = _metric("omnistat_job_storage_written_bytes_total", "Bytes that went to storage.")
 JOB_CACHE = _metric("omnistat_job_memory_cache_bytes", "File cache that is charged to the job's cgroup.")
+JOB_MAPPED = _metric("omnistat_job_memory_mapped_bytes", "Files that the job has mapped into its memory.")
 JOB_DISK_READ = _metric("omnistat_job_disk_read_bytes_total", "Read by the job's cgroup from local disks.")
 JOB_DISK_WRITTEN = _metric("omnistat_job_disk_written_bytes_total", "Written by it to local disks.")
 PROCESS_CPU_SECONDS = _metric(

@@ -21,6 +21,12 @@ class Finding:
     wasted_gpu_hours: float | None = None
     wasted_core_hours: float | None = None  # of physical cores
     wasted_kwh: float | None = None  # of the GPUs
+    # The most that following the advice would gain in one run
+    max_speedup: float | None = None
+    max_saved_gpu_hours: float | None = None
+    max_saved_core_hours: float | None = None
+    slower: float = field(default=1, metadata=INTERNAL)  # how many times as long its request may make the job
+    component: int | None = field(default=None, metadata=INTERNAL)  # of a heterogeneous job
     request: tuple[str, float] | None = field(
         default=None, metadata=INTERNAL
     )  # what to ask for, and how much

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from omnistat_lite.analysis.figures import FIGURES
-from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.summary import SEVERITIES, Summary
 from omnistat_lite.analysis.title import title_of
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import Quantity
@@ -44,6 +44,8 @@ class Figures:
     wasted_core_hours: float | None = None
     short_of_cpu_time: bool = False
     title: str | None = None
+    gpu_spinning_percent: float | None = None
+    max_mapped_bytes: float | None = None
     cause: str | None = None  # its line, with its place
     cause_kind: str | None = None
 
@@ -55,11 +57,14 @@ class Figures:
         for key in ("wasted_gpu_hours", "wasted_core_hours"):
             wasted = (getattr(each, key) or 0 for each in findings)
             values[key] = max(wasted, default=0 if summary.judged else None)
+        worst = min(findings, key=lambda each: SEVERITIES.index(each.severity), default=None)
         for key in ("rule", "severity", "message"):
-            values[f"finding_{key}"] = getattr(findings[0], key) if findings else None
+            values[f"finding_{key}"] = getattr(worst, key, None)
         figures = cls(job.state, ending=job.ending, title=title_of(summary), **values)
         if job.cause:
             figures.cause, figures.cause_kind = str(job.cause), job.cause.kind
+        figures.gpu_spinning_percent = summary.totals.gpu_spinning_percent
+        figures.max_mapped_bytes = max((node.max_mapped_bytes or 0 for node in summary.nodes), default=None)
         figures.uncounted_memory = summary.uncounted_memory
         figures.longest_attempt_seconds = max((a.seconds for a in summary.attempts), default=job.seconds)
         if nodes_short_of_cpu_time(summary):

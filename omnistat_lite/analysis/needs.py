@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from omnistat_lite import rms
 from omnistat_lite.analysis.listing import ListedJob
 from omnistat_lite.config.settings import Thresholds
+from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.rms.request import Request
 
 HEADROOM = 1.25
@@ -34,7 +35,7 @@ class Needs:
     def of(cls, tasks: Sequence[ListedJob], least_bytes: float = 0, least_seconds: float = 0) -> Needs:
         """The needs of these tasks, each with a quarter to spare, or the least that is given."""
         needs = cls()
-        memory = [(task.figures.max_memory_bytes, task.figures.memory_allocated_bytes) for task in tasks]
+        memory = [(_with_mapped_files(task), task.figures.memory_allocated_bytes) for task in tasks]
         times = [(task.figures.longest_attempt_seconds, task.job.time_limit_seconds) for task in tasks]
         needs.memory_bytes = needs._enough("memory", tasks, memory, least_bytes)
         needs.seconds = needs._enough("time", tasks, times, least_seconds)
@@ -91,6 +92,11 @@ class Needs:
         return f"withName: '{pattern}' {{ {settings} }}" if settings else None
 
 
+def _with_mapped_files(task: ListedJob) -> float | None:
+    peak, figures = task.figures.max_memory_bytes, task.figures
+    return peak and peak + (figures.max_mapped_bytes or 0)
+
+
 def why_no_advice(tasks: Sequence[ListedJob]) -> str | None:
     unknown = sum(not task.summarised or task.figures.state == "running" for task in tasks)
     return f"No advice yet: {unknown:,} of the tasks still run or are not summed up." if unknown else None
@@ -114,9 +120,17 @@ def request_advice(tasks: Sequence[ListedJob], limits: Thresholds) -> str:
     return in_words(Needs.of(tasks), tasks)
 
 
+def _request_of(job: Job) -> Request:
+    held = next(iter(job.nodes.values()), Allocation())
+    flags = job.components[0].flags if job.components else {}
+    return Request(
+        len(job.nodes), len(held.gpus or ()), held.cores or 0, tasks=job.tasks_per_node or 1, flags_used=flags
+    )
+
+
 def in_words(needs: Needs, tasks: Sequence[ListedJob]) -> str:
     job = tasks[0].job
-    scheduler, before = rms.recorded_as(job.scheduler), Request(len(job.nodes))
+    scheduler, before = rms.recorded_as(job.scheduler), _request_of(job)
     amounts = {"memory": (needs.memory_bytes or 0) / 2**30, "minutes": (needs.seconds or 0) / 60}
     fits = [scheduler.request_words(before.changing({what: n})) for what, n in amounts.items() if n]
     advice = [f"Every recorded task would have fitted in {' and '.join(fits)}."] if fits else []

@@ -98,6 +98,7 @@ def node_usage(
     usage.disk_read_bytes = counted(metrics.JOB_DISK_READ)[0]
     usage.disk_written_bytes = counted(metrics.JOB_DISK_WRITTEN)[0]
 
+    usage.max_mapped_bytes = samples.highest(metrics.JOB_MAPPED)
     if memory := samples.one(metrics.JOB_MEMORY):
         methods = {each.labels["method"] for each in [memory, *samples.all(metrics.JOB_CPU_SECONDS)]}
         usage.method = methods.pop() if len(methods) == 1 else "both"
@@ -105,9 +106,9 @@ def node_usage(
         plots.add("memory", [samples.node], curve, [allocation.memory_bytes])
         readings.add("memory", curve)
         if stat := curve.stat(window):
-            peaks = (
-                samples.highest(metric) or 0 for metric in (metrics.JOB_MEMORY_PEAK, metrics.COMMAND_PEAK)
-            )
+            # The kernel's figure for the command includes the files that it had mapped.
+            command_peak = (samples.highest(metrics.COMMAND_PEAK) or 0) - (usage.max_mapped_bytes or 0)
+            peaks = samples.highest(metrics.JOB_MEMORY_PEAK) or 0, command_peak
             usage.memory_bytes = Stat(stat.mean, stat.max if window.part else max(stat.max, *peaks), stat.min)
     if cache := samples.one(metrics.JOB_CACHE):
         usage.cache_bytes = Curve.of_gauge(cache, window).stat(window)

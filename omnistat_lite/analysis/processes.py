@@ -12,11 +12,11 @@ from omnistat_lite.store.reader import Series
 
 
 def process_usages(
-    samples: NodeSamples, gpus_are_ours: bool, step: str | None, during: Window | None
+    samples: NodeSamples, gpus_are_ours: bool, step: str | None, window: Window, keeps_all: bool
 ) -> list[ProcessUsage]:
     """The node's processes, heaviest first, each with the figures of its whole life.
 
-    With `during`, only those are kept that worked then.
+    Unless it `keeps_all`, only those are kept that worked in the window.
     """
     found: dict[tuple[str, str], ProcessUsage] = {}
     # A process that called exec has a series under each name, and the last one counts.
@@ -24,7 +24,7 @@ def process_usages(
     lasts = [
         (series.times[-1], series.labels, float(series.values[-1]))
         for series in samples.each(metrics.PROCESS_CPU_SECONDS, **wanted)
-        if not during or _worked(series, samples, during)
+        if keeps_all or _worked(series, samples, window)
     ]
     for _, labels, seconds in sorted(lasts, key=lambda last: last[0]):
         usage = ProcessUsage(samples.node, int(labels["pid"]), labels.get("command"), seconds)
@@ -33,6 +33,7 @@ def process_usages(
     for series in samples.each(metrics.PROCESS_MEMORY_PEAK):
         if listed := found.get((series.labels["pid"], series.labels["started"])):
             listed.max_memory_bytes = max(listed.max_memory_bytes or 0, float(series.values.max()))
+            listed.grown_bytes += _grown(series, window)
 
     usages = sorted(found.values(), key=lambda usage: (usage.cpu_seconds or 0, -usage.pid))
     by_pid = {str(usage.pid): usage for usage in usages}
@@ -40,12 +41,17 @@ def process_usages(
         figures = (names.process_memory, names.process_utilization, names.process_lifetime_utilization)
         for pid in sorted({series.labels["pid"] for metric in figures for series in samples.each(metric)}):
             if pid not in by_pid:
-                if step or during or not gpus_are_ours:
+                if step or not keeps_all or not gpus_are_ours:
                     continue
                 by_pid[pid] = ProcessUsage(samples.node, int(pid), None)
                 usages.insert(0, by_pid[pid])
-            _add_gpu_use(by_pid[pid], samples, names)
+            _add_gpu_use(by_pid[pid], samples, names, window)
     return usages[::-1]
+
+
+def _grown(memory: Series, window: Window) -> float:
+    middle = np.interp(window.time_ms(window.seconds / 2), memory.times, np.maximum.accumulate(memory.values))
+    return float(memory.values.max() - middle)
 
 
 def _worked(cpu: Series, samples: NodeSamples, window: Window) -> bool:
@@ -58,10 +64,13 @@ def _worked(cpu: Series, samples: NodeSamples, window: Window) -> bool:
     return bool((window.elapsed(ends) - window.elapsed(starts) > min(0.2, window.seconds / 2)).any())
 
 
-def _add_gpu_use(usage: ProcessUsage, samples: NodeSamples, names: metrics.GpuMetrics) -> None:
+def _add_gpu_use(
+    usage: ProcessUsage, samples: NodeSamples, names: metrics.GpuMetrics, window: Window
+) -> None:
     pid = str(usage.pid)
     if memory := samples.summed(names.process_memory, pid=pid):
         usage.max_gpu_memory_bytes = float(memory.values.max())
+        usage.grown_gpu_bytes = _grown(memory, window)
     by_card = {
         t.labels["card"]: float(np.mean(t.values)) for t in samples.all(names.process_utilization, pid=pid)
     }

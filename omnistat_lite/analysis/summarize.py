@@ -234,7 +234,7 @@ def _add_node(
     if unclaimed and not summary.job.whole_nodes_only:
         summary.notes.append(_ALL_GPUS)
     processes = process_usages(
-        samples, not unclaimed, step.id if step else None, None if step or not window.part else window
+        samples, not unclaimed, step.id if step else None, window, bool(step) or not window.part
     )
     summary.processes += processes
 
@@ -279,6 +279,7 @@ def _facts(job: Job, window: Window) -> JobFacts:
         named=job.named,
         shares_allocation=job.shares_allocation,
         tasks_per_node=job.tasks_per_node,
+        components=job.components,
         program=job.program,
         working_folder=job.working_folder,
         version=job.version,

@@ -10,6 +10,7 @@ from typing import Any
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.publishing import INTERNAL, published
 from omnistat_lite.analysis.units import gpu_name, rate_words, show
+from omnistat_lite.job.facts import Component
 from omnistat_lite.journal.profile import Frame
 from omnistat_lite.logs.record import Cause, Record
 from omnistat_lite.metrics import UNCOUNTED_MEMORY
@@ -60,6 +61,7 @@ class JobFacts:
     named: bool = field(default=False, metadata=INTERNAL)
     shares_allocation: bool = field(default=False, metadata=INTERNAL)
     tasks_per_node: int | None = field(default=None, metadata=INTERNAL)
+    components: list[Component] = field(default_factory=list, metadata=INTERNAL)
     program: str | None = field(default=None, metadata=INTERNAL)
     working_folder: str | None = field(default=None, metadata=INTERNAL)
     version: str | None = field(default=None, metadata=INTERNAL)
@@ -317,6 +319,7 @@ class NodeUsage:
     oom_kills: float | None = None  # the job's own processes killed for want of memory
     storage_read_bytes: float | None = None  # the part of the I/O that was no pipe, socket or cached file
     storage_written_bytes: float | None = None
+    max_mapped_bytes: float | None = None  # of files that it had mapped, which are no part of memory_bytes
 
 
 @dataclass
@@ -355,6 +358,7 @@ class GpuUsage:
     encoder_percent: Stat | None = None
     owner_known: bool = True  # False: it is shown only because nothing says whose it is
     activity_percent: dict[str, Stat] = field(default_factory=dict)  # of its SMs and their units
+    spinning_seconds: float | None = None  # in which it looked busy but only waited. The findings tell that
     driver_version: str | None = field(default=None, metadata=INTERNAL)
 
     @property
@@ -382,6 +386,9 @@ class ProcessUsage:
     gpu_utilization_percent: float | None = None  # its mean, added up over the GPUs that it used
     rank: int | None = None
     script: str | None = None  # of a Python program
+    # By how much its memory rose in the later half of the job
+    grown_bytes: float = field(default=0, metadata=INTERNAL)
+    grown_gpu_bytes: float = field(default=0, metadata=INTERNAL)
 
 
 @dataclass
@@ -497,7 +504,8 @@ class Totals:
     gpu_memory_total_bytes: float | None = None  # of that GPU
     gpu_energy_joules: float | None = None
     gpu_hours_held: float | None = None
-    gpu_hours_used: float | None = None  # held, times utilisation
+    gpu_hours_used: float | None = None  # held, times utilisation, less the time in which the GPUs spun
+    gpu_spinning_percent: float | None = None  # the part of the utilisation that was no work
     energy_joules: float | None = None
     energy_parts: list[str] = field(default_factory=list)  # what that adds up: "gpu", "cpu", "memory", "node"
     co2_grams: float | None = None
@@ -537,7 +545,7 @@ class Summary:
     gpu_time_splits: list[GpuTimeSplit] = field(default_factory=list)
     counters: list[str] = field(default_factory=list)  # the names of those that were counted in kernels
     counter_rates: list[CounterRate] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # worst first
+    findings: list[Finding] = field(default_factory=list)  # failures first, and then by gain
     judged: bool = True  # False: too little could be checked to say whether the job used what it held
     why_not_judged: str | None = field(default=None, metadata=INTERNAL)
     checks: list[Check] = field(default_factory=list)

@@ -21,6 +21,11 @@ def totals(job: Job, seconds: float, nodes: list[NodeUsage], gpus: list[GpuUsage
         gpu_hours_held=_gpu_hours_held(job, nodes, gpus),
         gpu_hours_used=known_sum(percent / 100 * held / 3600 for percent, held in busy),
     )
+    if result.gpu_hours_used is not None:
+        spun = sum(gpu.spinning_seconds or 0 for gpu in gpus)
+        result.gpu_hours_used = max(result.gpu_hours_used - spun / 3600, 0)
+        if any(gpu.spinning_seconds is not None for gpu in gpus):
+            result.gpu_spinning_percent = 100 * spun / sum(held for _, held in busy)
     for figure in FIGURES.values():
         if figure.summing and hasattr(result, figure.key):
             value, limit = figure.summed(nodes if figure.scope == "nodes" else gpus, seconds)

@@ -67,6 +67,8 @@ class Thresholds:
     """The rate of the count in the job's output falls by this much."""
     straggler_percent: float = _key(FINDINGS, values.factor, 20.0)
     """The other ranks spend this much more of their time in MPI or collectives."""
+    writer_percent: float = _key(FINDINGS, values.factor, 5.0)
+    """The job waits for one rank's writing for this much of its time."""
     launch_gap_percent: float = _key(FINDINGS, values.factor, 30.0)
     """A traced GPU spends this much of its time in short gaps between small kernels."""
     cpu_request_percent: float = _key(FINDINGS, values.factor, 20.0)
@@ -77,6 +79,8 @@ class Thresholds:
     """The job took less than this of its time limit."""
     memory_limit_percent: float = _key(FINDINGS, values.factor, 90.0)
     """The peak reaches this much of the limit."""
+    gpu_full_percent: float = _key(FINDINGS, values.factor, 95.0)
+    """A GPU's memory is this full when the job fails."""
     memory_growth_percent: float = _key(FINDINGS, values.factor, 25.0)
     """Memory rises steadily by this much after the warm-up."""
     throttled_percent: float = _key(FINDINGS, values.factor, 10.0)

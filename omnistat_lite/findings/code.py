@@ -15,6 +15,7 @@ from omnistat_lite.analysis.stacks import Place, own_frame, whereabouts
 from omnistat_lite.analysis.time_use import gpu_idling
 from omnistat_lite.findings.life import Stretch
 from omnistat_lite.findings.pauses import Pause
+from omnistat_lite.findings.rhythm import ONE_CORE
 from omnistat_lite.journal.profile import MPI, PYTHON, THREAD, Who
 from omnistat_lite.sources.usage.naming import is_launcher
 
@@ -53,6 +54,7 @@ class Code:
     steady: Tally = field(default_factory=Tally)
     idling: Tally = field(default_factory=Tally)  # the steady time in which the GPUs idled
     start: Tally = field(default_factory=Tally)
+    serial: Tally = field(default_factory=Tally)  # the time in which it kept one core busy
     idle_in_mpi: float = 0  # the share of the ranks' time that was in MPI while the GPUs idled
     has_ranks: bool = False
     last_sight: Sight | None = None
@@ -69,6 +71,8 @@ def gather_code(stacks: NodeStacks, readings: Readings, paused: Mask, pauses: li
     elapsed = readings.window.elapsed(telling.times)
     steady = telling.only(np.interp(telling.times, readings.times, paused) < 0.5)
     code.steady, code.idling = _tally(steady), _tally(steady, readings)
+    serial = np.interp(steady.times, readings.times, readings.of_node("cpu") <= ONE_CORE) > 0.5
+    code.serial = code.steady if serial.all() else _tally(steady.only(serial))
     code.last_sight = _last_sight(telling, readings)
     if starts := [pause for pause in pauses if pause.kind == "start"]:
         code.start = _tally(telling.only((starts[-1].start <= elapsed) & (elapsed <= starts[-1].end)))

@@ -15,7 +15,7 @@ from math import nan
 from typing import TYPE_CHECKING, NamedTuple
 
 from omnistat_lite import rms
-from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, Summary, Team
+from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, GpuUsage, NodeUsage, ProcessUsage, Summary, Team
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.traces import Runs
 from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
@@ -24,6 +24,8 @@ from omnistat_lite.findings.code import Code
 from omnistat_lite.findings.growth import Growth
 from omnistat_lite.findings.life import Life, Stretch
 from omnistat_lite.findings.pauses import Pause
+from omnistat_lite.findings.rhythm import Serial, Write
+from omnistat_lite.logs.kinds import GPU_MEMORY
 from omnistat_lite.rms.base import Scheduler
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ EXPLAINED = "another finding explains it"
 CROWDED = 1.25  # processes or threads to a core
 _LEAST_TRACED_SECONDS = 1.0
 _AWAKE_CORES = 0.2
+_ROOMY = 0.75  # of a GPU's memory
 
 
 class NotChecked(Exception):
@@ -86,6 +89,7 @@ class Cause(enum.Enum):
     HEAVY_IO = enum.auto()
     SLOW_STORAGE = enum.auto()
     FEW_LOADERS = enum.auto()
+    UNKNOWN = enum.auto()
 
 
 class Starvation(NamedTuple):
@@ -110,6 +114,9 @@ class GpuEvidence:
     blind_seconds: float = 0  # in which its node was heard, and its utilisation was not
     unused: Loss | None = None
     growth: Growth | None = None
+    last_memory_bytes: float = nan  # the most in its last moments
+    full_share: float = 0  # of the time, in which its memory was full
+    writing: Loss = field(default_factory=Loss)  # while one rank of its node wrote
     # Of the steady time
     seconds: float = 0
     idle: Loss = field(default_factory=Loss)  # all that was not busy
@@ -157,6 +164,9 @@ class NodeEvidence:
     pauses: list[Pause] = field(default_factory=list)
     growth: Growth | None = None
     starvation: Starvation | None = None
+    writes: list[Write] = field(default_factory=list)
+    takes_turns: bool = False  # its GPUs do
+    processes: list[ProcessUsage] = field(default_factory=list)
     ranks: int = 0  # distinct ones among its listed processes
     code: Code = field(default_factory=Code)
     time_ms: Callable[[float], float] = float  # the time at so many seconds into the job
@@ -165,6 +175,8 @@ class NodeEvidence:
     cpu: float = nan  # cores busy
     usual_cpu: float = nan  # what three quarters of the samples stay under
     high_cpu: float = nan  # and nineteen in twenty
+    beyond_one_core: float = 0  # the CPU time that it got from its other cores
+    serial: Serial = field(default_factory=Serial)
     runnable: float = nan
     crowded_share: float = nan  # of the time, in which its processes were bound to too few cores
     crowd: tuple[float, float] = (nan, nan)  # those processes, and those cores
@@ -202,6 +214,7 @@ class Evidence:
     whole: bool  # not narrowed to a step or phase
     earlier_seconds: float = 0  # for which a running job had run before the stretch that is judged
     timeline: Timeline = field(default_factory=lambda: Timeline(0, []))
+    component: int | None = None  # of a heterogeneous job, if these are only its nodes
     found: dict[str, Found] = field(default_factory=dict)  # by the names of the rules so far
     explained: set[NodeEvidence | GpuEvidence] = field(default_factory=set)  # their low use, by those
 
@@ -259,6 +272,28 @@ class Evidence:
             if team.seconds > node.usage.seconds / 2
             and team.running + team.queued >= _AWAKE_CORES * team.seconds
         ]
+
+    def slower_on(self, node: NodeEvidence, cores: float) -> float:
+        """How many times as long the job may take on fewer physical cores.
+
+        Between two samples, all its threads may work at once and then only one, as in Amdahl's law.
+        """
+        threads = sum(team.threads for team in self.teams_on(node))
+        peak = node.usage.cpu_cores.max if node.usage.cpu_cores else 0
+        width = min(max(threads, node.ranks, peak), node.cores)
+        if width <= max(cores, 1):
+            return 1
+        parallel_seconds = node.beyond_one_core / (width - 1)
+        return 1 + parallel_seconds * (width / cores - 1) / self.summary.job.run_seconds
+
+    @functools.cached_property
+    def has_room_on_gpus(self) -> bool:
+        """Whether a larger batch would fit on every GPU."""
+        cause, usages = self.summary.job.cause, [gpu.usage for gpu in self.gpus]
+        return not (cause and cause.kind == GPU_MEMORY) and all(
+            each.memory_bytes and each.memory_bytes.max <= _ROOMY * (each.memory_total_bytes or 0)
+            for each in usages
+        )
 
     def waits_for_cores(self, node: NodeEvidence) -> bool:
         # A mostly sleeping process may wait for most of the little that it runs.

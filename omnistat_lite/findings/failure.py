@@ -12,16 +12,14 @@ from omnistat_lite.logs import kinds
 from omnistat_lite.logs.record import Cause
 from omnistat_lite.sources.usage.naming import is_launcher
 
-_FULL_PERCENT, _FAR_FROM_FULL_PERCENT = 90, 50
+_FAR_FROM_FULL_PERCENT = 50
 NOT_MEMORY = "Look in the job's output for a rank that aborted, since a launcher then kills the others."
 
 
 def cite_cause(found: Found, seen: Evidence, cause: Cause) -> Found:
     found.say(f"Its output says: {cause}.")
     advice = kinds.FIXES.get(cause.kind, kinds.FIXES[kinds.ERROR])
-    if cause.kind == kinds.GPU_MEMORY:
-        _cite_gpu_memory(found, seen)
-    elif cause.kind in (kinds.HOST_MEMORY, kinds.KILLED, kinds.JAVA_HEAP):
+    if cause.kind in (kinds.HOST_MEMORY, kinds.KILLED, kinds.JAVA_HEAP):
         has_room = cite_memory(found, seen)
         if has_room and cause.kind == kinds.KILLED:
             advice = NOT_MEMORY
@@ -33,21 +31,6 @@ def cite_cause(found: Found, seen: Evidence, cause: Cause) -> Found:
     if not cause.file and cause.kind in kinds.CRASHES:
         cite_last_sight(found, seen)
     return found.advise(advice)
-
-
-def _cite_gpu_memory(found: Found, seen: Evidence) -> None:
-    percents = {
-        gpu.name: 100 * gpu.memory_bytes.max / gpu.memory_total_bytes
-        for gpu in (each.usage for each in seen.gpus)
-        if gpu.memory_bytes and gpu.memory_total_bytes
-    }
-    if name := max(percents, key=percents.__getitem__, default=None):
-        full = show(percents[name], "percent")
-        found.say(
-            f"{name} was {full} full."
-            if percents[name] >= _FULL_PERCENT
-            else f"No GPU was seen more than {full} full, so it filled at once or refused one large request."
-        )
 
 
 def cite_memory(found: Found, seen: Evidence) -> bool:

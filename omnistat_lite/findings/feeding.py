@@ -9,6 +9,7 @@ from omnistat_lite.analysis.summary import ProcessUsage
 from omnistat_lite.findings.evidence import Cause, Starvation
 
 DIP_PERCENT = 70
+_NOTHING_PERCENT = 10
 _DEEP = 0.4  # of the level at which the GPUs work
 _SATURATED = 0.9  # of the physical cores
 _ONE_CORE = 0.7  # a process that is never held up uses at least this
@@ -22,6 +23,12 @@ def deep_dips(readings: Readings) -> Mask:
     busy = _node_mean(readings.of_gpus("busy"))
     level = quantile(busy, 0.9)
     return (busy < _DEEP * level) & (level >= 50)
+
+
+def _flips(gpus: Values) -> Mask:
+    """The rows in which a GPU does next to nothing that at other times works at full speed."""
+    levels = np.array([quantile(own[own >= 1], 0.5) for own in gpus])[:, None]
+    return np.asarray(((gpus < _NOTHING_PERCENT) & (levels >= DIP_PERCENT)).any(axis=0))
 
 
 def starvation(
@@ -46,13 +53,18 @@ def starvation(
         not p.max_gpu_memory_bytes and (p.cpu_seconds or 0) >= _ONE_CORE * seconds for p in processes
     )
     # A host that is busy launching small kernels holds nothing back.
-    fed_slowly = deep | (mean_busy < DIP_PERCENT and (fullness >= _FULL_KERNELS or busy_helpers))
+    flips = _flips(gpus)
+    fed_slowly = deep | flips | (mean_busy < DIP_PERCENT and (fullness >= _FULL_KERNELS or busy_helpers))
+    waiting = (
+        (gpus < DIP_PERCENT).sum(axis=0) if sum(bool(p.max_gpu_memory_bytes) for p in processes) > 1 else 1
+    )
     causes = {
         Cause.WRITING: heavy & (written > 2 * read),
         Cause.SATURATED: (cpu >= _SATURATED * cores) & (not fullness < _SMALL_KERNELS),
         Cause.HEAVY_IO: heavy,
         Cause.SLOW_STORAGE: (cpu < _ONE_CORE) & bool(readings.mean(any_read) >= _SOME_READING),
-        Cause.FEW_LOADERS: fed_slowly & (cpu >= _ONE_CORE),
+        Cause.FEW_LOADERS: fed_slowly & (cpu >= _ONE_CORE * np.maximum(waiting, 1)),
+        Cause.UNKNOWN: flips,
     }
     lost, explained = np.nan_to_num(1 - busy / 100) * readings.widths, np.zeros(len(busy), bool)
     weights = {}

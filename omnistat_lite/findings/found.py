@@ -38,6 +38,8 @@ class Found:
     gpus: Mapping[GpuEvidence, Loss] = field(default_factory=dict)
     core_seconds: float = 0  # that were wasted
     explains: Sequence[NodeEvidence | GpuEvidence] = ()  # later rules say no more about their low use
+    lost_seconds: float | None = None  # of the job's duration, where its waste does not tell that
+    speeds_up: bool = True  # False: the advice only frees what was held
     ongoing: Ongoing | None = None
     may_be_start_up: bool = False
     is_the_ending: bool = False  # it says why the job ended, and so comes first
@@ -46,6 +48,11 @@ class Found:
     advice: list[str] = field(default_factory=list)
     request: Change | None = None
     asking: str = ""  # the sentence for the request, which takes the place of its braces
+    slower: float = 1  # how many times as long the job may take with that request
+
+    @property
+    def asks_for_time(self) -> bool:
+        return bool(self.request and self.request.what == "minutes")
 
     @property
     def node_names(self) -> list[str]:
@@ -68,8 +75,8 @@ class Found:
         self.advice.append(advice)
         return self
 
-    def ask_for(self, what: str, amount: float, sentence: str = "Or ask for {}.") -> Found:
-        self.request, self.asking = Change(what, amount), sentence
+    def ask_for(self, what: str, amount: float, sentence: str = "Or ask for {}.", slower: float = 1) -> Found:
+        self.request, self.asking, self.slower = Change(what, amount), sentence, slower
         return self
 
 

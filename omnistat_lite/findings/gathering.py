@@ -12,7 +12,7 @@ from omnistat_lite.analysis.summarize import NodeResult
 from omnistat_lite.analysis.summary import GpuUsage, NodeUsage
 from omnistat_lite.analysis.traces import GpuTrace, NamedRuns
 from omnistat_lite.config.settings import Thresholds
-from omnistat_lite.findings import feeding
+from omnistat_lite.findings import feeding, rhythm
 from omnistat_lite.findings.code import gather_code
 from omnistat_lite.findings.evidence import (
     CROWDED,
@@ -43,6 +43,8 @@ from omnistat_lite.journal import profile
 IDLE_PERCENT = 1
 LEAST_GROWTH_BYTES, LEAST_GPU_GROWTH_BYTES = 64 << 20, 256 << 20
 _IDLE_CORES = 0.05
+_LAST_SECONDS = 30  # a failed program may take so long to leave
+_MOSTLY = 0.8
 _ACTIVITIES = ("sm", "occupancy", "tensor", "fp64", "fp32", "fp16", "memory_bandwidth")
 # Copies from pageable memory reach 6 GB/s or more. A well-fed GPU moves far less for its work.
 _COPYING, _COPIES_FOR_WORK, _LITTLE_WORK_PERCENT = 1.5e9, 15e9, 40
@@ -66,11 +68,17 @@ def _gather(result: NodeResult, job: Job, limits: Thresholds) -> NodeEvidence:
     if not len(readings.times):
         return node
     _add_whole_time(node, readings)
+    _add_gpu_memory(node, readings, limits)
     working = node.working_gpus
     readings = readings.only_gpus([node.gpus.index(gpu) for gpu in working])
     if working:
         spins = spinning(readings, [gpu.usage for gpu in working], len(job.nodes) > 1)
         node.pauses, paused = gpu_pauses(readings, spins, limits)
+        node.writes, writing = rhythm.writes_of_one(readings, spins)
+        paused |= writing
+        waits = _losses(readings, writing * np.ones(spins.shape))
+        for gpu, spun, gpu.writing in zip(working, readings.seconds(spins).tolist(), waits):
+            gpu.usage.spinning_seconds = spun
     else:
         node.pauses, paused = cpu_pauses(readings, limits)
     node.code = gather_code(result.stacks, readings, paused, node.pauses)
@@ -86,6 +94,7 @@ def _gather(result: NodeResult, job: Job, limits: Thresholds) -> NodeEvidence:
 
 def _describe(result: NodeResult, job: Job) -> NodeEvidence:
     node = NodeEvidence(result.usage, _physical_cores(result.usage, job.scheduler))
+    node.processes = result.processes
     node.time_ms = result.readings.window.time_ms
     node.ranks = len({each.rank for each in result.processes} - {None})
     node.runs_python = any(each.script or "python" in (each.command or "") for each in result.processes)
@@ -177,11 +186,23 @@ def _add_whole_time(node: NodeEvidence, readings: Readings) -> None:
         )
 
 
+def _add_gpu_memory(node: NodeEvidence, readings: Readings, limits: Thresholds) -> None:
+    """The last sample may come after a program has died, and has given its memory back."""
+    from_the_end = readings.widths[::-1].cumsum()[::-1]
+    is_last = from_the_end <= max(_LAST_SECONDS, 3 * readings.widths.max())
+    for gpu, used in zip(node.gpus, readings.of_gpus("gpu_memory")):
+        gpu.last_memory_bytes = float(np.fmax.reduce(used[is_last]))
+        full = 100 * used >= limits.gpu_full_percent * (gpu.usage.memory_total_bytes or math.inf)
+        gpu.full_share = float(readings.seconds(full) / from_the_end[0])
+
+
 def _add_host(node: NodeEvidence, steady: Readings) -> None:
     cpu, runnable, allowed = (steady.of_node(key) for key in ("cpu", "runnable", "cores_allowed"))
     node.seconds = float(steady.widths.sum())
     node.cpu, node.runnable = steady.mean(np.array([cpu, runnable])).tolist()
     node.usual_cpu, node.high_cpu = quantile(cpu, 0.75), quantile(cpu, 0.95)
+    node.beyond_one_core = float(np.fmax(cpu - 1, 0) @ steady.widths)
+    node.serial = rhythm.serial_time(steady)
     if np.isfinite(waits := steady.of_node("core_wait") * cpu).any():
         busy_cores = float(steady.mean(cpu, waits == waits))
         node.core_wait = float(steady.mean(waits)) / busy_cores if busy_cores > 0 else 0
@@ -201,6 +222,8 @@ def _add_gpus(
     gpus, busy, memory = node.working_gpus, steady.of_gpus("busy"), steady.of_gpus("gpu_memory")
     idle, deep = 1 - busy / 100, feeding.deep_dips(steady)
     losses = {"idle": idle, "resting": idle * deep}
+    users = [each for each in result.processes if each.max_gpu_memory_bytes]
+    node.takes_turns = rhythm.takes_turns(steady, has_one_process=len(users) == 1)
     # What cannot reach the threshold needs no cause.
     if 100 * steady.mean(idle * (busy < feeding.DIP_PERCENT)).max() >= limits.starved_percent:
         cores = node.cores if node.cores > 0 else node.usage.whole_node.physical_cores or math.nan
@@ -265,18 +288,24 @@ def share_pauses(seen: Evidence) -> None:
         - np.sort(spans[:, 1]).searchsorted(edges[:-1], "right")
         for spans in (heard, paused)
     )
+    writes = max((node.writes for node in voters), key=len)
     so_far = np.r_[0, (np.diff(edges) * (pausing >= 0.9 * hearing)).cumsum()]
     for pause, (before, after) in zip(pauses, np.interp(paused, edges, so_far).tolist()):
         share = 1 if pause.kind == "hang" else (after - before) / (pause.end - pause.start)
         pause.shared_seconds = share * pause.seconds
-        pause.reported = _worth_a_finding(pause, pause.shared_seconds, seen)
+        written = sum(max(min(pause.end, each.end) - max(pause.start, each.start), 0) for each in writes)
+        pause.is_write = written >= _MOSTLY * pause.seconds
+        pause.reported = not pause.is_write and _worth_a_finding(pause, pause.shared_seconds, seen)
         if pause.reported and pause.kind != "start":
             _hold_against_life(pause, seen)
     bearable = min(BRIEF_SECONDS, seen.limits.wait_percent / 100 * seen.summary.job.run_seconds)
     for node in voters:
         for pause in node.pauses:
             excused = (
-                pause.reported or pause.kind == "start" or (pause.final and pause.seconds <= BRIEF_SECONDS)
+                pause.reported
+                or pause.is_write
+                or pause.kind == "start"
+                or (pause.final and pause.seconds <= BRIEF_SECONDS)
             )
             if (seconds := pause.seconds - (pause.shared_seconds if excused else 0)) > bearable:
                 _count_as_steady(node, pause, seconds)

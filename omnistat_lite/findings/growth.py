@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omnistat_lite.analysis.readings import Readings, Values
+from omnistat_lite.analysis.readings import Readings, Values, quantile
 
 _WARM_UP = 0.1
 _PARTS = 18
@@ -39,6 +39,9 @@ def steady_growth(readings: Readings, memory: Values, least_bytes: float) -> Gro
     levels = np.sort(memory[parts], axis=1)[:, size // 2].astype(float)
     growth = float(levels[-1] - levels[0])
     if growth < least_bytes * (1 - 2 * _WARM_UP):
+        return None
+    # Memory that is taken and given back all the time dwarfs a floor that creeps up beneath it.
+    if quantile((memory[parts] - levels[:, None]).ravel(), 0.95) > growth:
         return None
     share = growth / (_PARTS - 1)
     sixths = np.sort(levels.reshape(-1, 3), axis=1)[:, 1]

@@ -38,6 +38,8 @@ class Pause:
     write_rate: float
     busy: float
     watts: list[float]  # of each working GPU
+    spun: list[bool]  # likewise
+    is_write: bool = False  # the job waited for one rank's writing
     shared_seconds: float = 0  # in which the whole job paused
     reported: bool = False
     stalled: Stretch | None = None  # the part of it in which the job showed no life, if that is a stall
@@ -91,7 +93,7 @@ def gpu_pauses(readings: Readings, spins: Mask, limits: Thresholds) -> tuple[lis
     resting = work < max(_AT_REST * quantile(work[work >= 1], 0.9), 0.5)
     heard = (busy == busy).sum(axis=0)
     stopped = (resting | spins).sum(axis=0) >= 0.9 * heard
-    return _pauses(readings, heard > 0, stopped, spins.sum(axis=0) > 0, stir_seconds(readings), limits)
+    return _pauses(readings, heard > 0, stopped, spins, stir_seconds(readings), limits)
 
 
 def cpu_pauses(readings: Readings, limits: Thresholds) -> tuple[list[Pause], Mask]:
@@ -107,18 +109,18 @@ def cpu_pauses(readings: Readings, limits: Thresholds) -> tuple[list[Pause], Mas
         rows = np.flatnonzero(heard & (readings.attempts == attempt))
         starting = rows[np.logical_and.accumulate(cpu[rows] < level / 2)]
         silent[starting] = readings.widths[starting].sum() <= BRIEF_SECONDS
-    return _pauses(readings, heard, silent, nowhere, 0, limits)
+    return _pauses(readings, heard, silent, np.zeros((0, len(cpu)), bool), 0, limits)
 
 
 def _pauses(
-    readings: Readings, heard: Mask, stopped: Mask, hung: Mask, stir: float, limits: Thresholds
+    readings: Readings, heard: Mask, stopped: Mask, spins: Mask, stir: float, limits: Thresholds
 ) -> tuple[list[Pause], Mask]:
     """The pauses, and the rows that they take. A gap in the samples neither breaks one nor adds to it."""
     pauses, taken = [], np.zeros(len(heard), bool)
     for attempt in np.unique(readings.attempts[stopped & heard]):
         rows = np.flatnonzero(heard & (readings.attempts == attempt))
-        for kind, own in _stretches(readings, rows, stopped, hung, stir, limits):
-            pauses.append(_pause(readings, kind, own, final=own[-1] == rows[-1]))
+        for kind, own in _stretches(readings, rows, stopped, spins.sum(axis=0) > 0, stir, limits):
+            pauses.append(_pause(readings, kind, own, spins, final=own[-1] == rows[-1]))
             taken[own] = True
     return pauses, taken
 
@@ -159,7 +161,7 @@ def _stretches(
             yield "hang" if hung[own].mean() > 0.5 else "rest", own
 
 
-def _pause(readings: Readings, kind: str, rows: Indices, final: bool) -> Pause:
+def _pause(readings: Readings, kind: str, rows: Indices, spins: Mask, final: bool) -> Pause:
     during = np.zeros(len(readings.times), bool)
     during[rows] = True
     host = np.array([readings.of_node(key) for key in ("cpu", "read", "write")])
@@ -176,4 +178,5 @@ def _pause(readings: Readings, kind: str, rows: Indices, final: bool) -> Pause:
         written,
         quantile(readings.of_gpus("busy")[:, rows], 0.75),
         readings.mean(readings.of_gpus("watts"), during).tolist(),
+        (spins[:, rows].mean(axis=1) > 0.5).tolist(),
     )

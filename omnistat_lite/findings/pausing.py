@@ -9,7 +9,7 @@ from statistics import fmean
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.citing import cite_whereabouts
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Loss, NotApplicable
-from omnistat_lite.findings.found import Found
+from omnistat_lite.findings.found import Found, few
 from omnistat_lite.findings.pauses import Pause
 
 HANG_ADVICE = (
@@ -54,6 +54,17 @@ class Pausing:
         watts = [each for each in self.main.watts if each > 0]
         power = show(fmean(watts) if watts else None, "watts")
         return f"Utilisation stayed at {show(self.main.busy, 'percent')}, but at {power} and with no traffic"
+
+    def cite_odd_ones(self, found: Found) -> None:
+        """Names the few GPUs that rested while the others spun, since those wait for them."""
+        longest = {node: max(own, key=lambda p: p.shared_seconds) for node, own in self.by_node.items()}
+        spun = {gpu: it for node, pause in longest.items() for gpu, it in zip(node.working_gpus, pause.spun)}
+        odd = [gpu.usage.name for gpu, spins in spun.items() if not spins]
+        if 0 < 2 * len(odd) <= len(spun):
+            found.say(
+                f"Only {few(odd)} rested instead, so the others seem to wait for it.",
+                f"Start with the rank of {odd[0]}.",
+            )
 
     def cite(self, found: Found) -> Found:
         longest = {

@@ -45,6 +45,8 @@ class Rule(abc.ABC):
     topic: str  # what the verdict calls it
     caveats = Caveats()
     about_efficiency = True
+    is_grave = False  # it is about failure or wrong results, and so comes before what only wastes
+    by_component = False  # each component of a heterogeneous job is judged apart
     vouches = False  # unless it could be checked, a job is not called healthy
     judges = False  # unless it could be checked, a job is not judged at all
     live = Live.WHILE_ONGOING

@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from omnistat_lite.analysis.finding import Check, Finding
-from omnistat_lite.analysis.next_time import granted
+from omnistat_lite.analysis.next_time import NOTICEABLY_LONGER, granted
 from omnistat_lite.analysis.summary import SEVERITIES
-from omnistat_lite.analysis.units import number
+from omnistat_lite.analysis.units import number, show
 from omnistat_lite.errors import describe
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found
+from omnistat_lite.findings.gain import gain_of
 from omnistat_lite.findings.rule import Rule
 from omnistat_lite.findings.rules import RULES
 
 
 def judge(seen: Evidence) -> None:
-    summary = seen.summary
-    summary.checks = [_run(rule, seen) for rule in RULES]
-    summary.findings.sort(key=lambda finding: (not seen.found[finding.rule].is_the_ending, *_rank(finding)))
+    summary, components = seen.summary, _components(seen)
+    summary.checks = [
+        min((_run(rule, part) for part in (components if rule.by_component else [seen])), key=_weight)
+        for rule in RULES
+    ]
+    rules = {rule.name: rule for rule in RULES}
+    summary.findings.sort(key=lambda finding: _rank(finding, rules[finding.rule], seen))
     applying = [(rule, check) for rule, check in zip(RULES, summary.checks) if check.applies]
     skipped = [(rule, check) for rule, check in applying if check.result == "skipped"]
     mostly = "most rules could not be checked" if 2 * len(skipped) > len(applying) else None
     summary.why_not_judged = next((check.reason for rule, check in skipped if rule.judges), mostly)
     summary.judged = summary.why_not_judged is None
+
+
+def _components(seen: Evidence) -> list[Evidence]:
+    """The evidence on each component of a heterogeneous job. They share what has been found."""
+    parts = [
+        replace(seen, nodes=nodes, component=place)
+        for place, component in enumerate(seen.summary.job.components)
+        if (nodes := [node for node in seen.nodes if node.usage.node in component.nodes])
+    ]
+    return parts if parts and sum(len(each.nodes) for each in parts) == len(seen.nodes) else [seen]
+
+
+def _weight(check: Check) -> tuple[bool, bool, bool]:
+    """Of the components' checks, a finding counts first, and then one that could not be made."""
+    return check.result != "found", not check.applies, check.result == "passed"
 
 
 def _run(rule: Rule, seen: Evidence) -> Check:
@@ -41,16 +63,34 @@ def _run(rule: Rule, seen: Evidence) -> Check:
     return Check(rule.name, "found", None, rule.topic)
 
 
-def _rank(found: Finding) -> tuple[int, float, float]:
-    return SEVERITIES.index(found.severity), -(found.wasted_gpu_hours or 0), -(found.wasted_core_hours or 0)
+def _rank(finding: Finding, rule: Rule, seen: Evidence) -> tuple[float, ...]:
+    """How the job ended comes first, then failures and wrong results, and then the rest by their gain."""
+    severity = SEVERITIES.index(finding.severity)
+    if seen.found[rule.name].is_the_ending:
+        return (0,)
+    if rule.is_grave and finding.severity != "info":
+        return 1, severity
+    gpu_hours, core_hours = finding.max_saved_gpu_hours or 0, finding.max_saved_core_hours or 0
+    return 2, -(gpu_hours if seen.gpus else core_hours), -(finding.max_speedup or 1), severity, -core_hours
 
 
 def _finding(rule: Rule, found: Found, seen: Evidence) -> Finding:
     job, evidence, advice = seen.summary.job, [*found.evidence], [*found.advice]
-    # A step or a phase does not show what the job needs.
-    if request := found.request if seen.whole else None:
-        wanted = granted(seen.summary).changing({request.what: request.amount})
+    if seen.component is not None:
+        evidence.append(f"That is component {seen.component} of the job.")
+    # A step or a phase does not show what the job needs, and components do not ask alike.
+    is_clear = seen.component is not None or len(job.components) < 2
+    if request := found.request if seen.whole and (is_clear or found.asks_for_time) else None:
+        wanted = granted(seen.summary, seen.component).changing({request.what: request.amount})
         advice.append(found.asking.format(seen.scheduler.request_words(wanted)))
+        if found.slower > NOTICEABLY_LONGER:
+            advice.append(f"It would then take up to {show(found.slower * job.run_seconds, 'seconds')}.")
+    # How much faster the whole job would be is unknown from one component, or from a run that broke off.
+    gain = gain_of(
+        found, seen, speeds_up=seen.component is None and job.ending in ("completed", "time-limit")
+    )
+    if job.ending and seen.whole:
+        advice.append(str(gain))
     waste = {
         "GPU-hours": sum(loss.seconds for loss in found.gpus.values()) / 3600,
         "core-hours": found.core_seconds / 3600 if found.core_seconds > 0 else 0,
@@ -70,7 +110,12 @@ def _finding(rule: Rule, found: Found, seen: Evidence) -> Finding:
         wasted_gpu_hours=waste["GPU-hours"] or None,
         wasted_core_hours=waste["core-hours"] or None,
         wasted_kwh=waste["kWh"] or None,
+        max_speedup=gain.speedup,
+        max_saved_gpu_hours=gain.gpu_hours or None,
+        max_saved_core_hours=gain.core_hours or None,
         request=request,
+        slower=found.slower,
+        component=seen.component,
         caveats=rule.caveats.by_figure(),
         about_efficiency=rule.about_efficiency,
         slows_gpus=found.slows_gpus,

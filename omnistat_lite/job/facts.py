@@ -34,6 +34,15 @@ class Allocation:
 
 
 @dataclass
+class Component:
+    """How a job asked for its nodes. A heterogeneous job has several."""
+
+    nodes: list[str] = field(default_factory=list)  # listed only if there are several components
+    tasks_per_node: int | None = None
+    flags: dict[str, str] = field(default_factory=dict)  # those that advice must be written in, with values
+
+
+@dataclass
 class Step:
     """One `srun` or `flux run`, as the scheduler remembers it."""
 
@@ -70,6 +79,7 @@ class Job:
     # Set where each node starts its own monitoring, to what they all have in common.
     shared_by: str | None = None
     tasks_per_node: int | None = None  # that the job asked for
+    components: list[Component] = field(default_factory=list)
 
     # Of a recording that --name has made a task of its own
     named: bool = False
@@ -161,7 +171,8 @@ class Job:
             node: Allocation(**_checked(Allocation, allocation))
             for node, allocation in values["nodes"].items()
         }
-        return cls(**{**values, "nodes": nodes})
+        components = [Component(**_checked(Component, each)) for each in values.get("components", ())]
+        return cls(**{**values, "nodes": nodes, "components": components})
 
 
 def _is_number(value: Any) -> bool:
@@ -183,6 +194,9 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "dict[str, Allocation]": lambda value: (
         isinstance(value, dict) and all(isinstance(allocation, dict) for allocation in value.values())
     ),
+    "list[Component]": lambda value: (
+        isinstance(value, list) and all(isinstance(each, dict) for each in value)
+    ),
     "tuple[str, int, float]": lambda value: (
         isinstance(value, (list, tuple))
         and len(value) == 3
@@ -191,7 +205,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def _checked(record: type[Job | Allocation], data: dict[str, Any]) -> dict[str, Any]:
+def _checked(record: type[Job | Allocation | Component], data: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for each in fields(record):
         if each.name not in data:

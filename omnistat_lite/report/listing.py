@@ -116,8 +116,10 @@ def listing_json(jobs: Sequence[ListedJob], limits: Thresholds, *, fold_arrays: 
 def _job_row(job: ListedJob) -> tuple[list[Cell], str]:
     figures = [job.figures.quantity(key) for key in NOTICEABLE]
     attempts = counted(len(job.recordings), "attempt") if len(job.recordings) > 1 else ""
+    spun = job.figures.gpu_spinning_percent or 0
+    spinning = f"GPUs only spun for {show(spun, 'percent')}" if spun >= 1 else ""
     origin = "by Omnistat: whole nodes" if job.job.whole_nodes_only else ""
-    return [job.id, _outcome(job), *figures], "  ".join(filter(None, (attempts, origin)))
+    return [job.id, _outcome(job), *figures], "  ".join(filter(None, (attempts, origin, spinning)))
 
 
 def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[Cell], str]:

@@ -158,6 +158,10 @@ class Scheduler:
     def script_lines(self, request: Request) -> list[str]:
         return [f"{self.directive} {flag}" for flag in self.flags(request)]
 
+    def pasting_words(self, requests: Sequence[Request]) -> str:
+        """Where those lines go in the script."""
+        return f"Put these after your other {self.directive} lines, or in place of those with the same flags."
+
     def request_words(self, request: Request) -> str:
         flags = self.short_flags(request)
         return f"{request.in_words()} ({flags})" if flags else request.in_words()

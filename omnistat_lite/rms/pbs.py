@@ -218,6 +218,12 @@ class Pbs(Scheduler):
             flags.append(":".join([f"-l select={request.nodes}", *chunk]))
         return flags + request.fill_in({"minutes": f"-l walltime={request.clock}"})
 
+    def pasting_words(self, requests: Sequence[Request]) -> str:
+        """A second select is refused, and so is one beside the older words for the same."""
+        if any(each.changed - {"minutes"} for each in requests):
+            return "These replace your lines with select, nodes, ncpus, mem or ngpus."
+        return "This replaces your line with walltime."
+
     def short_flags(self, request: Request) -> str:
         if flags := self.flags(request):
             return " ".join(flags)

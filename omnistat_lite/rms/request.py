@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -18,6 +18,7 @@ class Request:
     memory: float = 0  # GiB
     tasks: int = 1
     minutes: float = 0
+    flags_used: Mapping[str, str] = field(default_factory=dict)  # by the last run, as in its `Component`
     changed: frozenset[str] = frozenset()  # the names of the amounts that differ from the last run's
 
     def changing(self, amounts: Mapping[str, float]) -> Request:

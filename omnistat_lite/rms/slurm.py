@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import re
 import shutil
@@ -13,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from omnistat_lite.errors import OmnistatError
-from omnistat_lite.job.facts import Allocation, Job, Step
+from omnistat_lite.job.facts import Allocation, Component, Job, Step
 from omnistat_lite.process import Stat, short_hostname
-from omnistat_lite.rms import slurm_text
+from omnistat_lite.rms import slurm_request, slurm_text
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler, outermost_with, user_name
 from omnistat_lite.rms.request import Request
 from omnistat_lite.rms.slurm_tasks import FIRST_SPECIAL_STEP, SlurmTasks, gpus_of_step
@@ -98,9 +97,8 @@ class Slurm(Scheduler):
             cluster=self.cluster(),
             restarts=int(environ.get("SLURM_RESTART_COUNT") or 0),
             allocation=environ.get("SLURM_JOB_START_TIME"),  # from 23.02 on
-            tasks_per_node=max(slurm_text.counts(environ.get("SLURM_TASKS_PER_NODE", "")), default=None)
-            if "SLURM_NTASKS" in environ
-            else None,
+            tasks_per_node=self._tasks_per_node(""),
+            components=[Component(flags=slurm_request.flags_used(environ, "", ""))],
         )
         if job.cluster:
             job.process_marks["SLURM_CLUSTER_NAME"] = job.cluster
@@ -120,6 +118,10 @@ class Slurm(Scheduler):
                 "network slots, so each node's collector ran as a step of its own."
             )
         return job
+
+    def _tasks_per_node(self, suffix: str) -> int | None:
+        counts = slurm_text.counts(self.environ.get(f"SLURM_TASKS_PER_NODE{suffix}", ""))
+        return max(counts, default=None) if f"SLURM_NTASKS{suffix}" in self.environ else None
 
     def _describe_from_here(self, job: Job) -> None:
         """Describe the job without the controller, which is out of reach, or which every node would ask."""
@@ -164,6 +166,7 @@ class Slurm(Scheduler):
         text = self.ask("scontrol", "--details", "show", "job", slurm_text.exact_id(self.environ))
         job.time_limit_seconds = slurm_text.time_limit(text)
         job.allocation = job.allocation or slurm_text.submitted(text)
+        job.components = self._requests(text)
         rows = slurm_text.grants(text)
         for nodes, (group, _, grant) in zip(self._expand([row[1] for row in rows]), rows):
             for node in job.nodes.keys() & nodes:
@@ -174,6 +177,23 @@ class Slurm(Scheduler):
             listing = self.ask("sinfo", "--noheader", "--all", "--Node", "--format=%N %G")
             for node in slurm_text.nodes_with_whole_gpus(listing).intersection(without):
                 job.nodes[node].gpus = []
+
+    def _requests(self, details: str) -> list[Component]:
+        if len(self._components) == 1:
+            return [Component(flags=slurm_request.flags_used(self.environ, details, ""))]
+        texts = {
+            int(found[1]): found[0]
+            for found in re.finditer(r"(?s)HetJobOffset=(\d+).*?(?=\nJobId=|\Z)", details)
+        }
+        return [
+            Component(
+                nodes,
+                self._tasks_per_node(suffix),
+                slurm_request.flags_used(self.environ, texts.get(place, ""), suffix),
+            )
+            for place, nodes in enumerate(self._components)
+            for suffix in [f"_HET_GROUP_{place}"]
+        ]
 
     @functools.cached_property
     def _hostnames(self) -> Callable[[str], str]:
@@ -313,22 +333,15 @@ class Slurm(Scheduler):
         return outermost_with("SLURM_JOB_ID", self.environ["SLURM_JOB_ID"])
 
     def flags(self, request: Request) -> list[str]:
-        flags = request.fill_in({"nodes": "--nodes={}", "gpus": "--gpus-per-node={}", "memory": "--mem={}G"})
-        if "cores" in request.changed:
-            flags += _core_flags(request)
-            if "memory" not in request.changed and request.memory:  # its default would follow the cores
-                mebibytes = math.ceil(1024 * request.memory)
-                flags.append(f"--mem={mebibytes}M" if mebibytes % 1024 else f"--mem={mebibytes // 1024}G")
-        return flags + request.fill_in({"minutes": f"--time={request.clock}"})
+        return slurm_request.flags(request)
 
     def short_flags(self, request: Request) -> str:
         if request.changed != {"cores"}:
             return super().short_flags(request)
-        if request.tasks == 1:
-            return f"--cpus-per-task={request.cores} for one task a node"
-        return " ".join(_core_flags(request))
+        return " ".join(slurm_request.core_flags(request))
 
-
-def _core_flags(request: Request) -> list[str]:
-    tasks = min(request.tasks, request.cores)
-    return [f"--ntasks-per-node={tasks}", f"--cpus-per-task={math.ceil(request.cores / tasks)}"]
+    def pasting_words(self, requests: Sequence[Request]) -> str:
+        words = super().pasting_words(requests)
+        if any("exclusive" in each.flags_used and each.changed - {"minutes", "nodes"} for each in requests):
+            return f"{words} Take out --exclusive, unless your site gives only whole nodes."
+        return words

@@ -45,8 +45,8 @@ def bad_disk(tool):
 @pytest.mark.full
 def test_a_log_that_hangs_holds_up_neither_the_samples_nor_the_end(tool, bad_disk):
     (tool.folder / "logs").mkdir()
-    command = "sh -c 'echo step 1/9; sleep 1; touch stall; sleep 3; exit 3'"
-    script = f"omnistat-lite run --interval 0.2 -- {command} >logs/out 2>&1"
+    command = "sh -c 'echo step 1/9 >logs/own; sleep 1; touch stall; sleep 3; exit 3'"
+    script = f"omnistat-lite run --interval 0.2 --log logs/own -- {command}"
     tool.shell(script, bad_disk | {"BAD_DISK": f"{tool.folder}/logs"}, status=3)
     summary = tool.report()
     assert (summary["coverage"]["gaps"], summary["progress"]["done"]) == ([], 1)

@@ -12,6 +12,7 @@ from omnistat_lite.findings.rules import (
     ecc,
     endings,
     gaps,
+    gpu_memory,
     gpu_use,
     gpu_waits,
     idle,
@@ -22,13 +23,14 @@ from omnistat_lite.findings.rules import (
     stalls,
     threads,
     throttling,
+    turns,
 )
 
 # Causes come before their symptoms: what one rule explains is hidden from those after it.
 # Each module has the HEADING under which the manual lists its rules.
 MODULES = (
-    *(endings, gaps, ecc, idle, stalls, throttling, binding, mpi, threads),
-    *(gpu_waits, balance, gpu_use, cpu_use, memory, pace, requests),
+    *(gpu_memory, endings, gaps, ecc, idle, stalls, throttling, binding, mpi, threads),
+    *(turns, gpu_waits, balance, gpu_use, cpu_use, memory, pace, requests),
 )
 
 

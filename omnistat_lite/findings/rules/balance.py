@@ -27,6 +27,7 @@ class Imbalance(Rule):
     name = "imbalance"
     topic = "balance"
     caveats = Caveats(gpu_busy="but uneven")
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         if len(seen.nodes if seen.cpu_only else seen.gpus) < 2:

@@ -10,21 +10,28 @@ from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.findings.citing import cite_lines
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence, NotChecked
 from omnistat_lite.findings.found import Found, by_share
+from omnistat_lite.findings.pausing import into_the_job, length
+from omnistat_lite.findings.rhythm import ONE_CORE
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "Cores"
-_ONE_CORE = (0.5, 1.35)  # it may wait at times, or have a helper thread
+_ONE_CORE = (0.5, ONE_CORE)  # it may wait at times
+_MUCH_SLOWER, _CROWDED = 1.3, 0.2
 _FED_PERCENT = 85  # GPUs that are so busy do not suffer from a crowded host
 
 
 class SerialCode(Rule):
     """A job without GPUs used one core of several. Example: "node1 ran on one core of 32." Turn on the
     program's threads, or ask for one core. Ignore it if you took the cores to get their memory.
+
+    It is also reported for a job with a short parallel part between long serial ones. Example: "node1 ran on
+    one core of 128 for 96% of the job." Split such a job, since the parallel part would be slow on one core.
     """
 
     name = "serial-code"
     topic = "CPU use"
     caveats = Caveats(cores="one core of several")
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         nodes = seen.cpu_nodes()
@@ -33,6 +40,8 @@ class SerialCode(Rule):
         is_parallel = any(
             node.ranks > 1 or any(len(t.useful) > 1 for t in seen.teams_on(node)) for node in nodes
         )
+        if nodes and all(map(self._has_stages, nodes)) and seen.slower_on(nodes[0], 1) > _MUCH_SLOWER:
+            return self._stages(nodes, seen)
         if not nodes or is_parallel or not all(map(self._is_serial, nodes)):
             return None
         found = _unused_cores(nodes)
@@ -44,7 +53,30 @@ class SerialCode(Rule):
             found.core_seconds = sum((n.cores - n.with_waits(n.cpu)) * n.seconds for n in nodes)
             found.explains = [node for node in nodes if not seen.waits_for_cores(node)]
             return cite_lines(found)
-        return cite_lines(found.ask_for("cores", 1))
+        return cite_lines(found.ask_for("cores", 1, slower=max(seen.slower_on(node, 1) for node in nodes)))
+
+    def _has_stages(self, node: NodeEvidence) -> bool:
+        start, end = node.serial.longest
+        is_long = node.serial.seconds >= node.seconds / 2 and end - start >= node.seconds / 5
+        # Some of it must be parallel, and the serial part must work rather than wait.
+        alone = node.cpu * node.seconds - node.beyond_one_core >= _ONE_CORE[0] * node.seconds
+        return is_long and alone and node.serial.seconds < node.seconds and not node.core_wait > _CROWDED
+
+    def _stages(self, nodes: list[NodeEvidence], seen: Evidence) -> Found:
+        """For a job that needs its cores in one part. With fewer, that part would take much longer."""
+        node, found, seconds = nodes[0], _unused_cores(nodes), seen.summary.job.run_seconds
+        start, end = (into_the_job(seen, each) for each in node.serial.longest)
+        parallel = node.seconds - node.serial.seconds
+        found.say(
+            f"{found.who} ran on one core of {show(node.cores, 'cores')} for"
+            f" {length(seen, node.serial.seconds)}."
+            f" The longest serial stretch was from {start} to {end}. Only {show(parallel, 'seconds')} was"
+            f" parallel.",
+            "Make the serial part parallel. Or split the job, so that the serial part runs in a job with"
+            " one core."
+            f" On one core the whole job would take {show(seen.slower_on(node, 1) * seconds, 'seconds')}.",
+        )
+        return cite_lines(found, lambda code: code.serial, "{share} of the serial time is in {line}.")
 
     def _is_serial(self, node: NodeEvidence) -> bool:
         # On a crowded machine a thread that always wants a core gets only part of one.
@@ -108,7 +140,7 @@ class LowCpuUse(Rule):
     name = "low-cpu-use"
     topic = "CPU use"
     caveats = Caveats(cores="too few in use")
-    judges = True
+    judges = by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         nodes = [node for node in seen.cpu_nodes() if node.cpu >= 0]
@@ -128,7 +160,7 @@ class LowCpuUse(Rule):
             enough = max(math.ceil(busiest.high_cpu), round(busiest.with_waits(busiest.high_cpu)), 1)
             # Each rank needs a core, however much it waits for the others.
             if (enough := max(enough, busiest.ranks)) <= 0.85 * busiest.cores:
-                found.ask_for("cores", busiest.as_granted(enough))
+                found.ask_for("cores", busiest.as_granted(enough), slower=seen.slower_on(busiest, enough))
         return cite_lines(found)
 
 

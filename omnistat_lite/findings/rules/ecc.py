@@ -19,6 +19,7 @@ class EccErrors(Rule):
     name = "ecc-errors"
     topic = "ECC errors"
     about_efficiency = False
+    is_grave = True
     live = Live.FOR_GOOD  # the results stay in doubt
 
     def check(self, seen: Evidence) -> Found | None:

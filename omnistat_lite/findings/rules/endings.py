@@ -16,6 +16,7 @@ from omnistat_lite.findings.failure import (
 from omnistat_lite.findings.found import Found, Ongoing, few
 from omnistat_lite.findings.pausing import into_the_job
 from omnistat_lite.findings.rule import Caveats, Rule
+from omnistat_lite.findings.rules.gpu_memory import GpuOutOfMemory
 
 HEADING = "How the job ended"
 _SEE_OUTPUT = "The job's output should say why."
@@ -84,6 +85,8 @@ class JobFailed(Rule):
             found.say(f"The job was ended by {name} {after} (exit code {code}).")
         else:
             found.say(f"The job failed{f' with exit code {code}' if code else ''} {after}.")
+        if GpuOutOfMemory.name in seen.found:
+            return found.advise(f"See the finding {GpuOutOfMemory.name}.")
         return cite_full_disks(
             cite_cause(found, seen, job.cause) if job.cause else _by_code(found, seen, code), seen
         )
@@ -118,7 +121,7 @@ class Diverged(Rule):
     topic = "figures of merit"
     caveats = Caveats(gpu_busy="but the job diverged")
     about_efficiency = False
-    outlasts_any_limit = True
+    is_grave = outlasts_any_limit = True
 
     def check(self, seen: Evidence) -> Found | None:
         if not seen.summary.figures_of_merit:

@@ -43,11 +43,12 @@ class DataGap(Rule):
             return None
         found = Found("info", [*unseen, *blind])
         if unseen:
-            worst = max(unseen, key=unseen.__getitem__)
+            longest = max((gap for node in unseen for gap in gaps[node.usage.node]), key=_seconds)
             found.say(
                 f"{few([node.usage.node for node in unseen])} went unseen for up to"
-                f" {show(missing[worst], 'seconds')} ({show(unseen[worst], 'percent')} of the time):"
-                f" {max(gaps[worst.usage.node], key=_seconds).reason}."
+                f" {show(_seconds(longest), 'seconds')} ({show(max(unseen.values()), 'percent')} of the"
+                f" time in all):"
+                f" {longest.reason}."
             )
         if names := [node.usage.node for node in blind]:
             found.say(f"{few(names)} gave no utilisation of some GPUs, for all or part of the time.")

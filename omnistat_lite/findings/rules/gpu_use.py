@@ -19,6 +19,7 @@ HEADING = "GPUs"
 _QUIET_PERCENT = 10
 _FP32_BOUND_PERCENT = 35  # few kernels but matrix products keep those units so busy
 _NAME_CHARACTERS = 80
+_MORE_DATA = "a larger batch or grid, fused kernels, or several ranks on a GPU"
 
 
 class LowGpuUse(Rule):
@@ -30,7 +31,7 @@ class LowGpuUse(Rule):
     name = "low-gpu-use"
     topic = "GPU use"
     caveats = Caveats(gpu_busy="too little work")
-    judges = True
+    judges = by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         gpus = seen.steady_gpus()
@@ -49,7 +50,10 @@ class LowGpuUse(Rule):
             found = Found(by_share(idle_percent / 100, warning=0.6, critical=0.8), gpus=idle, explains=gpus)
             found.say(
                 f"{found.who} averaged only {busy} busy.",
-                "Give each GPU more to do at once, such as a larger batch or problem.",
+                "Give each GPU more to do at once, such as a larger batch or problem."
+                if seen.has_room_on_gpus
+                else "Its memory has no room for more data, so shorten the gaps between its kernels: let the"
+                " host's work overlap them, or use torch.compile or CUDA graphs.",
             )
             self._ask_for_half(found, gpus)
         else:
@@ -61,10 +65,11 @@ class LowGpuUse(Rule):
         for usage in (gpu.usage for gpu in gpus):
             if usage.memory_bytes and 2 * usage.memory_bytes.max > (usage.memory_total_bytes or math.inf):
                 return
+        slower = 1 + fmean(gpu.busy for gpu in gpus) / 100  # each then has the kernels of two
         if (most := max(Counter(gpu.node for gpu in gpus).values())) > 1:
-            found.ask_for("gpus", math.ceil(most / 2))
+            found.ask_for("gpus", math.ceil(most / 2), slower=slower)
         elif len(gpus) > 1:
-            found.ask_for("nodes", math.ceil(len(gpus) / 2))
+            found.ask_for("nodes", math.ceil(len(gpus) / 2), slower=slower)
 
 
 class BusyButEmpty(Rule):
@@ -96,7 +101,7 @@ class BusyButEmpty(Rule):
         return found.say(
             f"{found.who} looked {show(fmean(gpu.kernels.busy for gpu in losses), 'percent')} busy, but in"
             f" kernels {' and '.join(activity)}.",
-            "Give each kernel more to do: a larger batch or grid, fused kernels, or several ranks on a GPU."
+            f"Give each kernel more to do: {_MORE_DATA if seen.has_room_on_gpus else 'fuse small ones'}."
             " A rank that waits in a collective looks the same.",
         )
 

@@ -23,7 +23,11 @@ from omnistat_lite.findings.found import Found, by_share, share_of_steady
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "GPUs"
-_UNPROVEN = (Cause.FEW_LOADERS, Cause.SLOW_STORAGE)  # a node that waits for another shows the same
+_UNPROVEN = (
+    Cause.FEW_LOADERS,
+    Cause.SLOW_STORAGE,
+    Cause.UNKNOWN,
+)  # a node that waits for another shows the same
 _ONE_PROCESS = 1.3  # runnable ones for each GPU
 _SHORT_KERNEL_SECONDS, _LEAST_KERNELS = 30e-6, 1000
 _ADD_WORKERS = (
@@ -113,20 +117,23 @@ class LaunchBound(Rule):
         found.say(
             f"{_lost(found, 100 * gaps / seconds)} in short gaps between {count / seconds:,.0f}"
             f" kernels a second, which took {show(running / count, 'brief')} each.",
-            "The host cannot launch them any faster. Use larger batches, torch.compile or CUDA graphs.",
+            "The host cannot launch them any faster."
+            f" Use {'larger batches, ' if seen.has_room_on_gpus else ''}torch.compile or CUDA graphs.",
         )
         return cite_lines(found)
 
 
 class StarvedGpu(Rule):
-    """The GPUs lost {starved_percent} of their time to loading, reading or writing. Example: "node1 GPU 0
-    lost 88% of the time after start-up waiting for input." Add loader workers, or use the node's own disk, as
-    the finding advises. Ignore it if only the first epoch is slow.
+    """The GPUs lost {starved_percent} of their time to waiting for the host, as it loaded, read or wrote. A
+    GPU that flips between nothing and full speed counts, whatever the cause. Example: "node1 GPU 0 lost 88%
+    of the time after start-up waiting for input." Add loader workers, or use the node's own disk, as the
+    finding advises. Ignore it if only the first epoch is slow.
     """
 
     name = "starved-gpu"
     topic = "GPU use"
     caveats = Caveats(gpu_busy="waited for input")
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         gpus, least = seen.steady_gpus(), seen.limits.starved_percent
@@ -150,19 +157,39 @@ class StarvedGpu(Rule):
         found.explains = [*found.gpus, *starved]
         cause = Counter(why.cause for why in starved.values()).most_common(1)[0][0]
         node, why = next((node, why) for node, why in starved.items() if why.cause is cause)
+        # With its input at hand, a GPU would lose its shallow dips too.
+        found.lost_seconds = sum(gpu.idle.seconds for gpu in found.gpus) / len(seen.gpus)
         if cause in (Cause.SATURATED, Cause.FEW_LOADERS) and why.runnable <= _ONE_PROCESS * len(
             by_node[node]
         ):
-            busy = f"with {show(why.cores, 'cores')} cores busy"
+            users = sum(bool(each.max_gpu_memory_bytes) for each in node.processes) or round(why.runnable)
+            who = "One process does all the" if users <= 1 else f"Each of {users:,} processes does its own"
             found.say(
-                f"{_lost(found)} waiting for input. One process does all the loading, {busy}.", _ADD_WORKERS
+                f"{_lost(found)} waiting for input. {who} loading, with {show(why.cores, 'cores')} cores"
+                f" busy."
             )
+            self._add_workers(found, node, why, seen)
         else:
             evidence, advice = self._words(why, node)
             found.say(f"{_lost(found)} {evidence}", advice)
             if cause is Cause.SATURATED:
                 self._ask_for_cores(found, node, seen)
+            elif cause is Cause.FEW_LOADERS:
+                self._add_workers(found, node, why, seen)
         return cite_idling_lines(found)
+
+    def _add_workers(self, found: Found, node: NodeEvidence, why: Starvation, seen: Evidence) -> None:
+        """The loading must fit into the time for which the GPUs work."""
+        gpus = [gpu for gpu in found.gpus if gpu.node is node]
+        busy = max(fmean(gpu.busy for gpu in gpus) / 100, 0.01)
+        workers = math.ceil(round(max(node.cpu / len(gpus) - busy, 1 - busy) / busy, 1))
+        found.advise(f"{_ADD_WORKERS} About {workers:,} for each GPU would keep up.")
+        fitted = node.usage.whole_node.physical_cores or math.nan
+        if found.lost_seconds and fitted > 0:  # more workers do not make the loading itself cheaper
+            loading = max(node.cpu - busy * len(gpus), 0)
+            found.lost_seconds = min(found.lost_seconds, node.seconds * (1 - loading / fitted))
+        if node.cores < (enough := min(len(gpus) * (workers + 1), fitted)):
+            found.ask_for("cores", node.as_granted(enough), "Ask for {} for them.")
 
     def _words(self, why: Starvation, node: NodeEvidence) -> tuple[str, str]:
         allocated = node.cores if node.cores > 0 else node.usage.whole_node.physical_cores
@@ -170,7 +197,13 @@ class StarvedGpu(Rule):
             Cause.FEW_LOADERS: (
                 f"waiting for input, while the job kept {show(why.cores, 'cores')} of"
                 f" {show(allocated, 'cores')} cores busy.",
-                _ADD_WORKERS,
+                "",
+            ),
+            Cause.UNKNOWN: (
+                "waiting for the host, between bursts at full speed."
+                f" The job kept only {show(why.cores, 'cores')} cores busy meanwhile.",
+                "Find what the program waits for, such as files or a server, and let that overlap the"
+                " GPU's work.",
             ),
             Cause.SATURATED: (
                 "in dips while the job's cores were saturated.",

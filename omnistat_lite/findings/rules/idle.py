@@ -6,7 +6,14 @@ from statistics import fmean
 
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.citing import cite_life, cite_lines
-from omnistat_lite.findings.evidence import EXPLAINED, SHARED, Evidence, NotApplicable, NotChecked
+from omnistat_lite.findings.evidence import (
+    EXPLAINED,
+    SHARED,
+    Evidence,
+    GpuEvidence,
+    NotApplicable,
+    NotChecked,
+)
 from omnistat_lite.findings.found import Found, Ongoing, by_share, share_of_allocated, share_of_cores
 from omnistat_lite.findings.life import IDLE_BYTES_PER_SECOND
 from omnistat_lite.findings.pauses import BRIEF_SECONDS, HEAVY_WRITING, is_long
@@ -16,17 +23,20 @@ from omnistat_lite.findings.rule import Caveats, Live, Rule
 HEADING = "Idle time"
 _SOME_SECONDS = 90  # a start-up of less is about what imports take on a busy file system
 _BUSY_CORES = 0.5
+_A_MODEL_BYTES = 2 << 30  # merely opening a GPU takes less
 
 
 class IdleNode(Rule):
     """A node used almost no CPU, I/O or GPU. Example: "node2 did no work." Start the program with a parallel
-    launcher, or ask for fewer nodes. Ignore it for a deliberate spare.
+    launcher, or ask for fewer nodes. A job that only waits, as for a service, and ends well is told to ask
+    for one core. Ignore it for a deliberate spare.
     """
 
     name = "idle-node"
     topic = "idle nodes"
     caveats = Caveats(gpu_busy="a node went unused")
     live = Live.OVER_THE_WAIT
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         if seen.summary.job.shares_allocation:
@@ -47,6 +57,9 @@ class IdleNode(Rule):
             by_share(share or len(idle) / len(seen.nodes)), idle, gpus, core_seconds, [*idle, *gpus]
         )
         use, whole = f"{show(cores, 'cores')} cores busy on average", (0, seen.summary.job.seconds)
+        found.speeds_up = not everywhere
+        if everywhere and seen.summary.job.ending == "completed":
+            return self._waits(found.say(f"{found.who} mostly waited: {use}."), seen)
         if everywhere and seen.life.signs_during(*whole):
             return cite_life(found.say(f"{found.who} was nearly idle: {use}."), seen, whole)
         found.say(f"{found.who} did no work: {use}.")
@@ -56,6 +69,14 @@ class IdleNode(Rule):
             return found.advise("Check that the program starts, and is not waiting for something.")
         found.advise("Start the program on every node, with a parallel launcher.")
         return found.ask_for("nodes", len(seen.nodes) - len(idle))
+
+    def _waits(self, found: Found, seen: Evidence) -> Found:
+        """A job that ended well did its work, however little that took."""
+        found.advise("A program that waits for a service, a timer or another job needs next to no CPU time.")
+        busiest = max(found.nodes, key=lambda node: node.cores if node.cores > 0 else 0)
+        if (enough := max(busiest.ranks, 1)) < busiest.cores:
+            found.ask_for("cores", enough, "Ask for {}.", seen.slower_on(busiest, enough))
+        return cite_lines(found)
 
 
 class IdleGpu(Rule):
@@ -71,6 +92,7 @@ class IdleGpu(Rule):
     topic = "GPU use"
     caveats = Caveats(gpu_busy="a GPU went unused")
     live = Live.OVER_THE_WAIT
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         return self._unused(seen) or self._waiting(seen) or self._spinning(seen)
@@ -87,6 +109,10 @@ class IdleGpu(Rule):
         found = Found(by_share(share_of_allocated(seen, idle)), gpus=idle, explains=list(idle))
         seconds = show(max(gpu.heard_seconds for gpu in idle), "seconds")
         found.say(f"{found.who} went unused: under 1% busy in {seconds} of samples.")
+        found.speeds_up = bool(in_use)
+        if min(map(_held_bytes, idle)) >= _A_MODEL_BYTES:
+            found.may_be_start_up = not in_use and not all(node.idle for node in seen.nodes)
+            return self._loaded(found)
         if in_use:
             found.advise("Give each GPU a rank, and check that the ranks do not all pick the same one.")
             return found.ask_for("gpus", in_use) if in_use < allocated else found
@@ -95,6 +121,22 @@ class IdleGpu(Rule):
             "Check that the program was built for GPUs, finds them, and moves its model and data to them."
         )
         return found.advise("If it needs none, ask for none.") if seen.whole else found
+
+    def _loaded(self, found: Found) -> Found:
+        """For GPUs that hold the program's data, so that they are neither lost to it nor free to give up."""
+        held, cores = fmean(map(_held_bytes, found.gpus)), fmean(gpu.node.mean_cpu for gpu in found.gpus)
+        found.say(
+            f"{show(held, 'bytes')} was in use on each, so the model or data is there, but gets no work."
+        )
+        if not cores >= _BUSY_CORES:
+            return found.advise(
+                "See what the program waits for. If it is a server, end it when no requests come."
+            )
+        found.say(
+            f"The job kept {show(cores, 'cores')} cores busy meanwhile.",
+            "Find the step that runs on the CPU, and run it on the GPU, or in a job of its own without GPUs.",
+        )
+        return cite_lines(found)
 
     def _waiting(self, seen: Evidence) -> Found | None:
         """Finds GPUs that all paused together, while the job showed life."""
@@ -107,6 +149,7 @@ class IdleGpu(Rule):
         one_off = host_works and pausing.seconds < BRIEF_SECONDS and seen.summary.job.ending == "completed"
         found = Found("info" if one_off else by_share(share_of_allocated(seen, losses), 0), gpus=losses)
         lasted = min((pause.seconds for pause in pausing.final), default=0)
+        found.speeds_up = not pausing.final or host_works
         found.ongoing = Ongoing(lasted, is_pause=True, may_be_a_stage=host_works)
         if main.kind == "hang":
             found.say(f"{found.who} did no work {pausing.when()}. {pausing.spin()}, as in a wait for a peer.")
@@ -129,11 +172,17 @@ class IdleGpu(Rule):
 
     def _spinning(self, seen: Evidence) -> Found | None:
         """Finds GPUs that hang again and again, or while others on their node work on."""
+        writing = max(sum(each.seconds for each in node.writes) for node in seen.nodes)
         losses = {
             gpu: gpu.spinning
             for gpu in seen.gpus
             if gpu.spinning.seconds >= seen.needed_seconds
-            and is_long(gpu.spinning.seconds, True, seen.summary.job.run_seconds, seen.limits)
+            and is_long(
+                gpu.spinning.seconds - writing * (not gpu.node.writes),
+                True,
+                seen.summary.job.run_seconds,
+                seen.limits,
+            )
         }
         if not losses:
             return None
@@ -144,6 +193,10 @@ class IdleGpu(Rule):
             " little power, and no traffic. A GPU that waits for a peer looks like that.",
             HANG_ADVICE,
         )
+
+
+def _held_bytes(gpu: GpuEvidence) -> float:
+    return gpu.usage.memory_bytes.mean if gpu.usage.memory_bytes else 0
 
 
 class IdleStart(Rule):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES
+from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, ProcessUsage
 from omnistat_lite.analysis.units import show
 from omnistat_lite.cgroup import KILLED_FOR_MEMORY
 from omnistat_lite.findings.evidence import (
@@ -24,18 +25,21 @@ HEADING = "Memory"
 GIB = 2**30
 _START_UP_SECONDS = 20  # imports alone can grow for so long
 _MUCH_OF_A_CARD = 0.05
+_SOON_SECONDS = 4 * 3600
+_JAVA_ADVICE = "A Java heap grows up to its -Xmx without any leak. Set that well below the job's memory."
 _NEARLY_FULL = 0.85  # until then a cache that is filling looks like a leak
 
 
 class MemoryGrowth(Rule):
     """Memory rose steadily by {memory_growth_percent}, and did not level off. Example: "node1 used steadily
-    more memory." Look for a list or cache that grows at every step. Ignore it if the growth is intended and
-    fits.
+    more memory." The finding names the process that grew. Look for a list or cache that grows at every step.
+    Ignore it if the growth is intended and fits.
     """
 
     name = "memory-growth"
     topic = "memory growth"
     caveats = Caveats(memory="and growing")
+    is_grave = True
 
     def check(self, seen: Evidence) -> Found | None:
         seen.need_own_figures()
@@ -51,6 +55,9 @@ class MemoryGrowth(Rule):
         worst = min(
             growing, key=lambda node: (left[node] if left[node] >= 0 else math.inf, -growing[node].rate)
         )
+        growers = _growers(worst, lambda each: each.grown_bytes, growing[worst])
+        if _are_java(growers) and _peak(worst) < _NEARLY_FULL * _limit(worst):
+            raise NotChecked("a Java heap grows up to its -Xmx without any leak")
         found = _forecast(seen, growing[worst], left[worst], _limit(worst))
         found.nodes = list(growing)
         if growing[worst].seconds < _START_UP_SECONDS:
@@ -58,8 +65,11 @@ class MemoryGrowth(Rule):
         found.say(
             f"{found.who} used steadily more memory: {_pace(growing[worst])}, up to"
             f" {show(_peak(worst), 'bytes')}.",
-            "Look for a leak: a list, cache or graph that gains something at every step.",
+            _JAVA_ADVICE
+            if _are_java(growers)
+            else "Look for a leak: a list, cache or graph that gains something at every step.",
         )
+        _cite_growers(found, growers)
         if left[worst] >= 0:
             found.say(
                 f"At that rate it would hit the limit of {show(_limit(worst), 'bytes')} after another"
@@ -69,14 +79,16 @@ class MemoryGrowth(Rule):
 
 
 class GpuMemoryGrowth(Rule):
-    """A GPU's memory use rose steadily by {memory_growth_percent}, or by 5 % of the card's memory, and did
-    not level off. Example: "node1 GPU 0 used steadily more GPU memory." Look for tensors that are kept from
-    step to step. Ignore it for a cache of bounded size.
+    """A GPU's memory use rose steadily and did not level off. It rose by 5 % of the card's memory, or by
+    {memory_growth_percent} at a rate that would fill the card within the time limit or 4 hours. Example:
+    "node1 GPU 0 used steadily more GPU memory." Look for tensors that are kept from step to step. Ignore it
+    for a cache of bounded size.
     """
 
     name = "gpu-memory-growth"
     topic = "GPU memory"
     caveats = Caveats(gpu_memory="and growing")
+    is_grave = True
 
     def check(self, seen: Evidence) -> Found | None:
         def fitted(gpu: GpuEvidence) -> float:
@@ -84,11 +96,19 @@ class GpuMemoryGrowth(Rule):
 
         if not (gpus := [gpu for gpu in seen.steady_gpus(unexplained=False) if gpu.usage.memory_bytes]):
             raise NotChecked("the GPUs do not report it")
+        horizon = max(seen.summary.job.time_limit_seconds or 0, _SOON_SECONDS)
         growing = {
             gpu: growth
             for gpu in gpus
             if (growth := gpu.growth)
-            and (_is_large(growth, seen) or growth.rate * growth.seconds >= _MUCH_OF_A_CARD * fitted(gpu))
+            and (
+                growth.rate * growth.seconds >= _MUCH_OF_A_CARD * fitted(gpu)
+                # An allocator's floor creeps up too, but would take days to matter.
+                or (
+                    _is_large(growth, seen)
+                    and not horizon < (fitted(gpu) - growth.last) / growth.rate < math.inf
+                )
+            )
         }
         if not growing:
             return None
@@ -103,6 +123,7 @@ class GpuMemoryGrowth(Rule):
             "Look for tensors that are kept from step to step, such as outputs or losses in a list."
             " In PyTorch, keep loss.item() instead.",
         )
+        _cite_growers(found, _growers(worst.node, lambda each: each.grown_gpu_bytes, growth))
         if left[worst] < math.inf:
             found.say(
                 f"At that rate it would fill the card's {show(fitted(worst), 'bytes')} after another"
@@ -121,6 +142,7 @@ class MemoryLimit(Rule):
     topic = "running out of memory"
     caveats = Caveats(memory="at the limit")
     about_efficiency = False
+    is_grave = by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         seen.need_own_figures()
@@ -142,7 +164,13 @@ class MemoryLimit(Rule):
         if _limit(worst) > 0:
             found.say(f"The limit was {show(_limit(worst), 'bytes')}.")
         if worst.growth:
-            found.say(f"Memory had grown steadily by {_pace(worst.growth)}, as in a leak.")
+            growers = _growers(worst, lambda each: each.grown_bytes, worst.growth)
+            if _are_java(growers):
+                found.say("Java's heap had grown steadily.", _JAVA_ADVICE)
+            else:
+                _cite_growers(
+                    found.say(f"Memory had grown steadily by {_pace(worst.growth)}, as in a leak."), growers
+                )
         return _with_our_share(self._asking_for_more(found, worst), worst, seen)
 
     def _our_process_killed(self, seen: Evidence) -> Found | None:
@@ -189,6 +217,33 @@ class MemoryLimit(Rule):
         if not granted or granted > 0.85 * fitted:
             return found.advise("Use less memory on each node, or spread the job over more nodes.")
         return found.advise("Use less memory.").ask_for("memory", min(1.5 * granted, 0.95 * fitted) / GIB)
+
+
+def _growers(
+    node: NodeEvidence, grown: Callable[[ProcessUsage], float], growth: Growth
+) -> list[ProcessUsage]:
+    """The processes that grew about as much as any, if together they account for the growth."""
+    most = max(map(grown, node.processes), default=0)
+    growers = sorted((each for each in node.processes if grown(each) > most / 2), key=grown, reverse=True)
+    # Theirs is that of the later half of the time.
+    return growers if sum(map(grown, growers)) >= growth.rate * growth.seconds / 4 else []
+
+
+def _are_java(processes: list[ProcessUsage]) -> bool:
+    return bool(processes) and all(each.command == "java" for each in processes)
+
+
+def _cite_growers(found: Found, growers: list[ProcessUsage]) -> None:
+    if not growers:
+        return
+    first = growers[0]
+    rank = "" if first.rank is None else f"rank {first.rank}, "
+    who = f"{first.script or first.command or 'a process'} ({rank}pid {first.pid} on {first.node})"
+    found.say(
+        f"{len(growers):,} processes grew alike, and most of all {who}."
+        if growers[1:]
+        else f"What grew is {who}."
+    )
 
 
 def _limit(node: NodeEvidence) -> float:

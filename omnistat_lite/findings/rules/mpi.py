@@ -191,4 +191,6 @@ def _waste(seen: Evidence, lost: list[tuple[RankUsage, float]], ranks: int, **st
     share = sum(own for _, own in lost) / ranks
     gpus = {gpu: Loss(share * gpu.seconds) for node in nodes for gpu in node.working_gpus}
     core_seconds = sum(own * rank.sampled_seconds for rank, own in lost)
-    return Found(by_share(share, **steps), nodes, gpus, core_seconds, list(gpus))
+    found = Found(by_share(share, **steps), nodes, gpus, core_seconds, explains=list(gpus))
+    found.lost_seconds = core_seconds / ranks
+    return found

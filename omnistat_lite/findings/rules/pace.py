@@ -25,7 +25,6 @@ _COMPANIONS = {
     "gpu_clock": ("clock", 0.07, 0),
     "gpu_temperature": ("temperature", 0.1, 0),
     "gpu_utilization": ("utilisation", 0.15, 5),
-    "node_cpu": ("busy cores, other jobs' included,", 0.2, 0.4),
     "cpu": ("busy cores", 0.2, 0.1),
     "memory": ("memory", 0.3, 256 << 20),
     "read": ("reading", 0.5, 1 << 20),
@@ -52,6 +51,7 @@ class WillNotFinish(Rule):
     name = "will-not-finish"
     topic = "finishing in time"
     about_efficiency = False
+    is_grave = True
     live = Live.WHILE_FOUND
 
     def check(self, seen: Evidence) -> Found | None:
@@ -103,7 +103,7 @@ class Slowdown(Rule):
         if not (fall := _fall(seconds, counts, least, 1 - seen.limits.slowdown_percent / 100)):
             return None
         lost = (fall.end - fall.at) * (1 - fall.after / fall.before)
-        found = Found("warning", ongoing=Ongoing(fall.end - fall.at)).say(
+        found = Found("warning", lost_seconds=lost, ongoing=Ongoing(fall.end - fall.at)).say(
             f"After {into_the_job(seen, fall.at)} the rate fell from"
             f" {rate_words(fall.before, progress.unit)} to"
             f" {rate_words(fall.after, progress.unit)}, and stayed down. That cost {show(lost, 'seconds')}."
@@ -148,8 +148,7 @@ def _changes(seen: Evidence, fall: _Fall) -> Iterator[str]:
         if not (panel := panels.get(key)):
             continue
         before, after = _means(panel, fall.start, fall.at), _means(panel, fall.at, fall.end)
-        # A node's cores follow the job's own down, and only their rise tells of a neighbour.
-        change = after - before if key == "node_cpu" else abs(after - before)
+        change = abs(after - before)
         change = np.where(
             change >= np.maximum(share * np.maximum(before, after), max(amount, 1e-9)), change, 0
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from omnistat_lite.analysis.summary import NodeUsage
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.evidence import PART_OF_THE_JOB, Evidence, NotApplicable, NotChecked
 from omnistat_lite.findings.found import Found
@@ -24,28 +25,47 @@ class MemoryRequest(Rule):
 
     name = "memory-request"
     topic = "requests"
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         usages = [node.usage for node in seen.nodes]
-        granted = min(usage.memory_allocated_bytes or 0 for usage in usages)
-        _need_a_full_run(seen, granted > 0)
+        _need_a_full_run(seen, all(usage.memory_allocated_bytes for usage in usages))
         if seen.found.keys() & {MemoryGrowth.name, MemoryLimit.name}:
             raise NotApplicable("another finding is about its memory")
         if seen.summary.uncounted_memory:
             raise NotChecked("part of the job's memory could not be counted")
-        peaks = [usage.memory_bytes.max for usage in usages if usage.memory_bytes]
         heard = sum(node.memory_heard_seconds for node in seen.nodes)
-        if len(peaks) < len(usages) or heard < 0.5 * sum(usage.seconds for usage in usages):
+        if not all(usage.memory_bytes for usage in usages) or heard < 0.5 * sum(
+            usage.seconds for usage in usages
+        ):
             raise NotChecked("the job's memory was not always measured")
-        enough = max(math.ceil(_MEMORY_MARGIN * max(peaks) / GIB), 1)
-        if 100 * max(peaks) >= seen.limits.memory_request_percent * granted or granted < (enough + 1) * GIB:
+        # Where memory comes with the cores, each node has its own grant, and all shrink alike.
+        fullest, granted = (
+            max(usages, key=_share_needed),
+            max(usage.memory_allocated_bytes or 0 for usage in usages),
+        )
+        share = _share_needed(fullest)
+        enough = max(math.ceil(_MEMORY_MARGIN * share * granted / GIB), 1)
+        if 100 * share >= seen.limits.memory_request_percent or granted < (enough + 1) * GIB:
             return None
         found = Found("info", seen.nodes).ask_for("memory", enough, "Ask for {}.")
-        return found.say(
-            f"{found.who} needed at most {show(max(peaks), 'bytes')} of memory, of {show(granted, 'bytes')}"
-            " granted a node.",
+        needed, mapped = share * (fullest.memory_allocated_bytes or 0), fullest.max_mapped_bytes or 0
+        found.say(
+            f"{found.who} needed at most {show(needed, 'bytes')} of memory, of"
+            f" {show(fullest.memory_allocated_bytes, 'bytes')} granted a node.",
             "A smaller request starts sooner.",
         )
+        return (
+            found.say(f"That includes {show(mapped, 'bytes')} of mapped files.")
+            if 10 * mapped > needed > GIB / 4
+            else found
+        )
+
+
+def _share_needed(usage: NodeUsage) -> float:
+    """A mapped file with no room would be read from storage at every use."""
+    peak = usage.memory_bytes.max if usage.memory_bytes else 0
+    return (peak + (usage.max_mapped_bytes or 0)) / (usage.memory_allocated_bytes or math.inf)
 
 
 class TimeRequest(Rule):
@@ -81,6 +101,7 @@ class CpuRequest(Rule):
 
     name = "cpu-request"
     topic = "requests"
+    by_component = True
 
     def check(self, seen: Evidence) -> Found | None:
         seen.our_gpus()
@@ -98,8 +119,13 @@ class CpuRequest(Rule):
         if busiest.cores - enough < _LEAST_SPARE_CORES:
             return None
         spare = sum(max(node.cores - enough, 0) * node.usage.seconds for node in seen.nodes)
-        found = Found("info", seen.nodes, core_seconds=spare)
-        found.ask_for("cores", busiest.as_granted(enough), "Ask for {}, with the same memory.")
+        found = Found("info", seen.nodes, core_seconds=spare, speeds_up=False)
+        found.ask_for(
+            "cores",
+            busiest.as_granted(enough),
+            "Ask for {}, with the same memory.",
+            seen.slower_on(busiest, enough),
+        )
         return found.say(
             f"{found.who} held {show(busiest.cores, 'cores')} physical cores, and seldom kept more than"
             f" {show(busiest.high_cpu, 'cores')} busy.",

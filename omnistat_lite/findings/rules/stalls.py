@@ -28,7 +28,7 @@ class Stall(Rule):
     name = "stall"
     topic = "stalls"
     caveats = Caveats(gpu_busy="but the job stalled", cores="but the job stalled")
-    shows_stacks = allows_stop = outlasts_any_limit = True
+    is_grave = shows_stacks = allows_stop = outlasts_any_limit = True
 
     def check(self, seen: Evidence) -> Found | None:
         need_work(seen)
@@ -50,11 +50,13 @@ class Stall(Rule):
         found.say(f"{found.who} stopped working {pausing.when()}.")
         if pausing.main.kind == "hang":
             found.say(f"{pausing.spin()}, as in a kernel that waits for ever.", HANG_ADVICE)
+            pausing.cite_odd_ones(found)
         else:
             found.advise(
                 "See in the job's output what it waited for. End the job when its work ends or a rank fails."
             )
         if pausing.final:
+            found.speeds_up = False
             start, end = (
                 max(pause.end - pause.seconds for pause in pausing.final),
                 min(p.end for p in pausing.final),
@@ -82,6 +84,7 @@ class Stall(Rule):
             by_share(seconds / job.run_seconds, warning=0), nodes, gpus, core_seconds, [*nodes, *gpus]
         )
         if standstill.goes_on:
+            found.speeds_up = False
             found.ongoing = _ongoing(seen, first, last)
         found.say(
             f"The ranks stopped making progress after {into_the_job(seen, start)},"

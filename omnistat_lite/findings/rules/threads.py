@@ -48,6 +48,14 @@ class ThreadWait(Rule):
         found = Found(
             by_share(lost / whole, warning=0, critical=0.7), nodes, core_seconds=lost, explains=nodes
         )
+        found.lost_seconds = (
+            lost
+            / whole
+            * min(
+                sum(each.seconds for each in teams) / max(sum(t.is_mpi for t in teams), 1),
+                seen.summary.job.run_seconds,
+            )
+        )
         threads, uses_openmp = (
             max(len(team.useful) for team in teams),
             any(team.uses_openmp for team in teams),

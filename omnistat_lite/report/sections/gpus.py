@@ -54,6 +54,10 @@ def by_gpu(summary: Summary) -> Section | None:
         )
     scopes = {g.power_scope for g in summary.gpus}
     section.lines += [line for scope, line in POWER_SCOPES.items() if scope in scopes]
+    if spun := [g.name for g in summary.gpus if (g.spinning_seconds or 0) >= 0.01 * g.seconds > 0]:
+        section.lines.append(
+            f"Busy is the driver's figure. It includes the time in which {some(spun)} only spun."
+        )
     if idle := [g.name for g in summary.gpus if peak(g.utilization_percent) == 0]:
         section.lines.append(f"{'Idle' if whole else 'Held but idle'} at every sample: {some(idle)}.")
     return section

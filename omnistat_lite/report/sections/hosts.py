@@ -12,6 +12,7 @@ from omnistat_lite.report.sections.words import mean, peak, share, some
 from omnistat_lite.report.tables import Column, Section, column_of, tabulate
 
 MOST_PROCESSES = 5
+_MUCH_MAPPED_BYTES = 256 << 20
 
 
 def by_node(summary: Summary) -> Section | None:
@@ -48,6 +49,12 @@ def by_node(summary: Summary) -> Section | None:
         section.lines.append(
             f"Memory leaves out up to {show(cache, 'bytes')} of file cache a node. The scheduler may"
             " count it, but the kernel gives it up when the job needs the room."
+        )
+    mapped = max(node.max_mapped_bytes or 0 for node in summary.nodes)
+    if mapped >= max(_MUCH_MAPPED_BYTES, 0.1 * (totals.max_memory_bytes or 0)):
+        section.lines.append(
+            f"It also had up to {show(mapped, 'bytes')} of files mapped. Without room for those that it uses"
+            " often, it would be slower."
         )
     return section
 

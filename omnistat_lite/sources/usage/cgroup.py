@@ -61,6 +61,10 @@ class CgroupUsage:
         more += 0 if self.memory.is_v2 else page_tables
         return max(counted[0] - self._tree.our_memory_bytes(), 0) + more, counted[1]
 
+    def mapped_bytes(self) -> int:
+        """A file that another job read first is charged to that one, so the processes may show more."""
+        return max(self.memory.mapped_bytes if self.memory else 0, self._tree.mapped_bytes())
+
     def disk_bytes(self) -> tuple[int, int] | None:
         """The bytes that the job has read from disks, and those that it has written."""
         file, pattern = _V2_DISKS if self._disks and self._disks.is_v2 else _V1_DISKS

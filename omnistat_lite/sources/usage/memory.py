@@ -71,7 +71,7 @@ class MemoryCount:
     def count(self, processes: list[Process]) -> int:
         if len(processes) == 1:  # the commonest job, with nothing to share
             self._sharing.clear()
-            return processes[0].anonymous + processes[0].shared + processes[0].mapped
+            return processes[0].anonymous + processes[0].shared
         self._sharing = {process: self._sharing_of(process) for process in processes}
         self._walk(processes)
         sharers = sum(process.shared > 0 for process in processes) or 1
@@ -81,11 +81,8 @@ class MemoryCount:
             shared += process.shared * (
                 1 / sharers if sharing.shared_fraction is None else sharing.shared_fraction
             )
-        return (
-            max([anonymous, *(process.anonymous for process in processes)])
-            + max([int(shared), *(process.shared for process in processes)])
-            # Mapped files are mostly the same programs and libraries in every process.
-            + max((process.mapped for process in processes), default=0)
+        return max([anonymous, *(process.anonymous for process in processes)]) + max(
+            [int(shared), *(process.shared for process in processes)]
         )
 
     def _sharing_of(self, process: Process) -> _Sharing:

@@ -61,6 +61,7 @@ class JobUsage(Source):
                 for each in (
                     metrics.JOB_MEMORY_PEAK,
                     metrics.JOB_CACHE,
+                    metrics.JOB_MAPPED,
                     metrics.JOB_READ,
                     metrics.JOB_WRITTEN,
                     metrics.JOB_STORAGE_READ,
@@ -131,9 +132,9 @@ class JobUsage(Source):
 
     def _read_memory(self) -> Row:
         if not (counted := self._memory_from.memory_bytes()):
-            return None, None, None
+            return None, None, None, None
         self._peak = max(self._peak, counted[0], self.tree.peak_bytes)
-        return counted[0], self._peak, counted[1]
+        return counted[0], self._peak, counted[1], self._memory_from.mapped_bytes()
 
     def _read_disks(self) -> Row:
         if self._disks_before and (disks := self._cgroup.disk_bytes()):

@@ -63,7 +63,9 @@ class Process:
     anonymous: int = 0
     shared: int = 0
     mapped: int = 0
-    peak: int = 0
+    peak: int = 0  # without mapped files
+    whole_peak: int = 0
+    most_mapped: int = 0
     # Bytes that it holds beyond those
     huge: int = 0
     swapped: int = 0
@@ -169,8 +171,14 @@ class ProcessTable:
         except OSError:
             return  # it is ending, and its last figures stand
         kibibytes = dict(_RESIDENT.findall(status))
-        process.anonymous, process.shared, process.mapped, process.peak = (
+        process.anonymous, process.shared, process.mapped, peak = (
             1024 * int(kibibytes.get(key, 0)) for key in (b"RssAnon", b"RssShmem", b"RssFile", b"VmHWM")
+        )
+        # The kernel's peak includes mapped files. It starts anew with each program.
+        process.most_mapped = max(process.most_mapped if peak >= process.whole_peak else 0, process.mapped)
+        process.whole_peak, process.peak = (
+            peak,
+            max(peak - process.most_mapped, process.anonymous + process.shared),
         )
         process.huge, process.swapped, process.page_tables = (
             1024 * int(kibibytes.get(key, 0)) for key in (b"HugetlbPages", b"VmSwap", b"VmPTE")

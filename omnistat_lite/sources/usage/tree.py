@@ -85,6 +85,10 @@ class TreeUsage:
         """What the job needs, and its file cache if that is known."""
         return self.memory.count(self._job) + sum(self.memory.beyond_resident(self._job)), None
 
+    def mapped_bytes(self) -> int:
+        """Mapped files are mostly the same in every process."""
+        return max((each.mapped for each in self._job), default=0)
+
     def scan(self, ours_too: bool = True, on_exit: bool = False, found: list[Process] | None = None) -> None:
         """Read the job's processes. `found` are new processes that the table has already admitted."""
         with self.lock:
