@@ -52,9 +52,8 @@ def _gpu_tiles(summary: Summary) -> list[Tile]:
     measured = sum(gpu.utilization_percent is not None for gpu in summary.gpus)
     busy = _tile(summary, "gpu_utilization_percent", f"over {counted(measured, 'GPU')}" if measured else "")
     if (spun := summary.totals.gpu_spinning_percent or 0) >= 1 and busy.value.value:
-        words = f"{busy.value} by the driver, with spinning"
-        busy = Tile("GPU in use, mean", Quantity(max(busy.value.value - spun, 0), "percent"), words)
-        busy.caveat = words if any(each.severity != "info" for each in summary.findings) else ""
+        words, in_use = f"{busy.value} by the driver", Quantity(max(busy.value.value - spun, 0), "percent")
+        busy = Tile("GPU in use, mean", in_use, words, caveat=busy.caveat and f"{busy.caveat}; {words}")
     busy.bar, busy.is_main = share(busy.value.value, 100), True
     memory = _tile(summary, "max_gpu_memory_bytes")
     peak = FIGURES["max_gpu_power_watts"].of(summary)

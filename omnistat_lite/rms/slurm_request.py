@@ -89,6 +89,10 @@ def _core_flag(request: Request, tasks: int) -> str:
 def _gpu_flags(request: Request, tasks: int) -> list[str]:
     used, gpus = _used(request), request.gpus
     counts = {"gpus-per-task": max(gpus // tasks, 1), "gpus": gpus * request.nodes}
+    if request.nodes > 1 and used.keys() & set(_GPU_FLAGS) == {
+        "gpus"
+    }:  # a total alone may be spread unevenly
+        used["gpus-per-node"] = used["gpus"]
     lines = []
     for flag in [each for each in _GPU_FLAGS if each in used] or ["gpus-per-node"]:
         value, count = used.get(flag, ""), counts.get(flag, gpus)

@@ -25,6 +25,8 @@ def test_one_line_gives_a_report_with_every_sample_once(slurm, tool):
         "job.json",
         "job.log",
         "journal",
+        "output.json",
+        "output.seal",
         "profiles",
         "report.pdf",
         "victoria.tar",

@@ -20,21 +20,16 @@ pytestmark = pytest.mark.heavy
 
 
 def test_half_the_set_is_healthy_and_every_rule_is_planted_twice():
-    """The set has no stacks, kernels or output. The tests of those plant the faults that need them."""
-    elsewhere = (
-        "waits in MPI",
-        "waits between threads",
-        "gaps between kernels",
-        "finishing in time",
-        "slowing down",
-    )
+    """The other tests of findings plant the faults that need stacks, kernels, output or a shape of their own."""
+    elsewhere = ("straggler", "mpi-wait", "thread-wait", "launch-bound", "will-not-finish", "slowdown")
+    elsewhere += ("gpu-out-of-memory", "one-writer", "gpus-take-turns")
     chosen = scenarios(np.random.default_rng(1))
     counts = [len(faults_of(scenario)) for scenario in chosen]
     planted = Counter(fault.rule for scenario in chosen for fault in faults_of(scenario))
     assert counts.count(0) == len(chosen) / 2 >= 64
     assert max(counts) == 3
     assert set(FAULTS) <= {kind for scenario in chosen for kind in scenario.kind.split(" + ")}
-    assert min(planted[rule.name] for rule in RULES if rule.topic not in elsewhere) >= 2
+    assert min(planted[rule.name] for rule in RULES if rule.name not in elsewhere) >= 2
     minutes = [(scenario.samples - 1) * scenario.interval / 60 for scenario in chosen]
     assert (min(minutes), max(minutes)) == (5, 48 * 60)
 

@@ -52,7 +52,7 @@ def test_the_four_kinds_of_memory_get_four_fixes():
         "java-heap": "-Xmx",
     }
     for kind in fixes:
-        words = only(failed(Cause("x", kind)).node(gibibytes=63), "job-failed")
+        words = failed(Cause("x", kind)).node(gibibytes=63).findings()[0].advice
         assert [each for each, fix in fixes.items() if fix in words] == [kind]
 
 

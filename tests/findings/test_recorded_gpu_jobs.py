@@ -33,7 +33,7 @@ def test_each_gives_exactly_its_own_finding_and_its_fix(name):
     assert [found.rule] == FINDINGS[name]
     assert found.severity != "info"
     assert ADVICE[name] in found.advice
-    assert ("cpus-per-task" in found.advice) == (name == "loader-2")
+    assert ("cpus-per-task" in found.advice) == name.startswith("loader")
 
 
 def test_the_healthy_one_rides_its_power_cap_and_is_not_called_slowed():

@@ -239,7 +239,7 @@ def test_a_thousand_nodes_give_one_short_finding():
         ({"cores": dips(0.1, 1), "read": 5e6}, "starved-gpu", "slow storage"),
         ({"cores": 1, "read": dips(9e8, 0)}, "starved-gpu", "read ahead"),
         ({"cores": 1, "write": dips(9e8, 0)}, "starved-gpu", "checkpoints"),
-        ({"cores": dips(0, 1)}, "low-gpu-use", "what the program waits for"),
+        ({"cores": dips(0, 1)}, "starved-gpu", "what the program waits for"),
     ],
 )
 def test_dips_are_laid_to_what_the_host_did_meanwhile(host, rule, words):

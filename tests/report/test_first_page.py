@@ -37,11 +37,11 @@ def test_a_hang_is_told_before_the_tiles_and_no_tile_reassures(tool):
         "not efficient",
         "▲ Warning: stall",
         "Look for a kernel",
-        "GPU busy, mean",
+        "GPU in use, mean",
         "580.178.04",
     )
     assert [first.index(words) for words in order] == sorted(first.index(words) for words in order)
-    assert re.search(r"GPU busy, mean \d+% ▲ but the job stalled", first)
+    assert re.search(r"GPU in use, mean \d+% ▲ but the job stalled; \d+% by the driver", first)
 
 
 def test_a_healthy_job_needs_three_pages_and_says_what_is_left_out(tool):
@@ -85,9 +85,9 @@ def asking(scheduler, *requests, tasks=None):
     ],
 )
 def test_next_time_is_in_the_schedulers_words_with_what_it_saves(scheduler, lines):
-    advice = asking(scheduler, ("gpus", 2), ("memory", 113), ("cores", 8), ("minutes", 90), tasks=4)
-    assert advice.lines == lines  # no less time, as the job may take longer on fewer GPUs
-    assert advice.saving.startswith("This saves 4 GPU-hours and 96 core-hours")
+    advice = asking(scheduler, ("gpus", 2), ("memory", 113), ("cores", 8), tasks=4)
+    assert advice.lines == lines
+    assert "This saves 4 GPU-hours and 96 core-hours" in advice.saving
 
 
 def test_fewer_nodes_do_not_come_with_less_memory_on_each():

@@ -1,5 +1,7 @@
 """Each scheduler's words for the next request."""
 
+from dataclasses import replace
+
 import pytest
 
 from omnistat_lite import rms
@@ -22,6 +24,20 @@ def test_a_pbs_request_keeps_what_does_not_change(change, flag):
     pbs, request = rms.recorded_as("pbs"), HAD.changing(change)
     assert pbs.request_words(request).endswith(f" ({flag})")
     assert pbs.script_lines(request) == [f"#PBS {flag}"]
+
+
+@pytest.mark.parametrize(
+    ("used", "flag"),
+    [
+        ({"gres": "gpu:a100:4,nvme:1"}, "--gres=gpu:a100:2,nvme:1"),
+        ({"gres": "gpu"}, "--gres=gpu:2"),
+        ({"gpus-per-node": "2080ti:4"}, "--gpus-per-node=2080ti:2"),
+        ({"gres": "gpu:4\nrm -rf ~"}, "--gpus-per-node=2"),
+    ],
+)
+def test_slurm_keeps_the_model_and_other_resources_but_no_strangers_words(used, flag):
+    request = replace(HAD, flags_used=used).changing({"gpus": 2})
+    assert rms.recorded_as("slurm").flags(request) == [flag]
 
 
 def test_pbs_gets_no_whole_select_where_the_old_one_is_not_known():

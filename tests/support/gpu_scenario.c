@@ -59,6 +59,7 @@ static long double now(void) {
 
 uint64_t value_now(const struct gpu *gpu, int load) {
     const struct load *l = &gpu->loads[load];
+    if (load == UTILIZATION && has_fault(gpu, "rest")) return 0;
     long double cycles = (now() - l->origin) / l->period, part = cycles - floorl(cycles);
     return llroundl(l->low + (l->high - l->low) * (l->is_ramp ? part : part < l->duty));
 }

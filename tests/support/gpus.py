@@ -88,6 +88,7 @@ class Fault:
     "error", "no-value", "hang" and "segfault" strike the measuring calls. "lost" fails the identifying ones
     too, "no-edge" blanks one sensor, and "no-permission" on the first GPU keeps the library from starting.
     "stuck-energy" stops the energy counter, and "reset-energy" starts it again from 0.
+    "rest" makes the utilisation of an AMD GPU 0.
     """
 
     kind: Literal[
@@ -100,6 +101,7 @@ class Fault:
         "no-permission",
         "stuck-energy",
         "reset-energy",
+        "rest",
     ]
     start: float = 0
     end: float = math.inf

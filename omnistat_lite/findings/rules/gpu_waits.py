@@ -183,8 +183,15 @@ class StarvedGpu(Rule):
         gpus = [gpu for gpu in found.gpus if gpu.node is node]
         busy = max(fmean(gpu.busy for gpu in gpus) / 100, 0.01)
         workers = math.ceil(round(max(node.cpu / len(gpus) - busy, 1 - busy) / busy, 1))
-        found.advise(f"{_ADD_WORKERS} About {workers:,} for each GPU would keep up.")
         fitted = node.usage.whole_node.physical_cores or math.nan
+        if workers > fitted / len(gpus):
+            found.advise(
+                f"{_ADD_WORKERS} It would take about {workers:,} for each GPU to keep up, which is more"
+                f" than the"
+                " node has cores for. So make the loading cheaper too."
+            )
+        else:
+            found.advise(f"{_ADD_WORKERS} About {workers:,} for each GPU would keep up.")
         if found.lost_seconds and fitted > 0:  # more workers do not make the loading itself cheaper
             loading = max(node.cpu - busy * len(gpus), 0)
             found.lost_seconds = min(found.lost_seconds, node.seconds * (1 - loading / fitted))

@@ -110,20 +110,19 @@ class IdleGpu(Rule):
         seconds = show(max(gpu.heard_seconds for gpu in idle), "seconds")
         found.say(f"{found.who} went unused: under 1% busy in {seconds} of samples.")
         found.speeds_up = bool(in_use)
-        if min(map(_held_bytes, idle)) >= _A_MODEL_BYTES:
-            found.may_be_start_up = not in_use and not all(node.idle for node in seen.nodes)
-            return self._loaded(found)
         if in_use:
             found.advise("Give each GPU a rank, and check that the ranks do not all pick the same one.")
             return found.ask_for("gpus", in_use) if in_use < allocated else found
         found.may_be_start_up = not all(node.idle for node in seen.nodes)
+        if min(map(_held_bytes, idle)) >= _A_MODEL_BYTES:
+            return self._loaded(found)
         found.advise(
             "Check that the program was built for GPUs, finds them, and moves its model and data to them."
         )
         return found.advise("If it needs none, ask for none.") if seen.whole else found
 
     def _loaded(self, found: Found) -> Found:
-        """For GPUs that hold the program's data, so that they are neither lost to it nor free to give up."""
+        """For GPUs that hold the program's data, and so have been found by it."""
         held, cores = fmean(map(_held_bytes, found.gpus)), fmean(gpu.node.mean_cpu for gpu in found.gpus)
         found.say(
             f"{show(held, 'bytes')} was in use on each, so the model or data is there, but gets no work."

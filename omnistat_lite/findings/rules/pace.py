@@ -152,7 +152,8 @@ def _changes(seen: Evidence, fall: _Fall) -> Iterator[str]:
         change = np.where(
             change >= np.maximum(share * np.maximum(before, after), max(amount, 1e-9)), change, 0
         )
-        if change[place := int(change.argmax())]:
+        place = int(change.argmax())
+        if change[place]:
             yield (
                 f"{panel.columns[place]}'s {words} went from {show(float(before[place]), panel.unit)} to"
                 f" {show(float(after[place]), panel.unit)}"

@@ -34,6 +34,9 @@ class MemoryRequest(Rule):
             raise NotApplicable("another finding is about its memory")
         if seen.summary.uncounted_memory:
             raise NotChecked("part of the job's memory could not be counted")
+        javas = [node for node in seen.nodes if any(each.command == "java" for each in node.processes)]
+        if any(node.growth for node in javas):
+            raise NotChecked("its Java heap was still filling")
         heard = sum(node.memory_heard_seconds for node in seen.nodes)
         if not all(usage.memory_bytes for usage in usages) or heard < 0.5 * sum(
             usage.seconds for usage in usages
@@ -53,7 +56,7 @@ class MemoryRequest(Rule):
         found.say(
             f"{found.who} needed at most {show(needed, 'bytes')} of memory, of"
             f" {show(fullest.memory_allocated_bytes, 'bytes')} granted a node.",
-            "A smaller request starts sooner.",
+            "A smaller request starts sooner." + " Keep Java's -Xmx below it." * bool(javas),
         )
         return (
             found.say(f"That includes {show(mapped, 'bytes')} of mapped files.")

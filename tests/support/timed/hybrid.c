@@ -1,6 +1,6 @@
 /* An MPI and OpenMP program that times its own useful work, and prints the POP efficiencies.
    Usage: hybrid SECONDS SERIAL WORK... gives the milliseconds of a step: first those of each rank's serial
-   section, and then those of each thread in turn. Negative ones are spent asleep, and so need no core. */
+   section, and then those of each thread in turn. Negative ones are spent asleep. Negative SECONDS count steps. */
 #include <mpi.h>
 #include <omp.h>
 #include <stdio.h>
@@ -21,7 +21,7 @@ __attribute__((noinline)) double set_up(double ms) { return work(ms); }
 __attribute__((noinline)) double relax(double ms) { return work(ms) + sink * 0; }
 
 int main(int count, char **words) {
-    int rank, size, go_on = 1, threads = omp_get_max_threads();
+    int rank, size, go_on = 1, step = 0, threads = omp_get_max_threads();
     double useful[16] = {0}, sum = 0, most = 0;
     MPI_Init(&count, &words);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -31,7 +31,7 @@ int main(int count, char **words) {
         useful[0] += set_up(atof(words[2]));
 #pragma omp parallel
         useful[omp_get_thread_num()] += relax(atof(words[3 + rank * threads + omp_get_thread_num()]));
-        int mine = MPI_Wtime() - began < atof(words[1]);
+        int mine = ++step < -atof(words[1]) || MPI_Wtime() - began < atof(words[1]);
         MPI_Allreduce(&mine, &go_on, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     }
     for (int i = 0; i < threads; i++) sum += useful[i], most = useful[i] > most ? useful[i] : most;
