@@ -12,22 +12,22 @@ class KeptFile:
     """A file that is read at every sample. Keeping it open costs less than half of opening it each time."""
 
     def __init__(self, path: Path | str) -> None:
-        self._descriptor = -1
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self.descriptor = -1
+        self.descriptor = os.open(path, os.O_RDONLY)
 
     def head(self, size: int) -> bytes:
-        return os.pread(self._descriptor, size, 0)
+        return os.pread(self.descriptor, size, 0)
 
     def read(self) -> bytes:
         data = b""
         # The kernel hands out a long table a page at a time.
-        while chunk := os.pread(self._descriptor, 65536, len(data)):
+        while chunk := os.pread(self.descriptor, 65536, len(data)):
             data += chunk
         return data
 
     def __del__(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
 
 
 class Folder:

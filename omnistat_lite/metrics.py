@@ -91,6 +91,18 @@ NETWORK_RECEIVED = _metric("omnistat_network_rx_bytes", "Received so far. Labels
 NETWORK_SENT = _metric("omnistat_network_tx_bytes", "Sent so far. Labels: device_class, interface.")
 NETWORK_ERRORS = _metric("omnistat_network_errors_total", "Link errors. Labels: device_class, interface.")
 ENERGY = _metric("omnistat_energy_joules_total", "Energy of the node or a part. Labels: part, source.")
+READING, WRITING, METADATA, DATA = "read", "write", "metadata", "data"  # as a request's operation
+SERVER_REQUESTS = _metric(
+    "omnistat_file_server_requests_total", "Requests to NFS or Lustre servers. Labels: type, operation."
+)
+SERVER_BYTES = _metric(
+    "omnistat_file_server_bytes_total", "Their bytes, which Lustre rounds up. The same labels."
+)
+SERVER_WAIT = _metric("omnistat_file_server_wait_seconds_total", "Their round trips on NFS. The same labels.")
+SERVER_MEAN_WAIT = _metric(
+    "omnistat_file_server_mean_wait_seconds", "The mean since Lustre was mounted. The same labels."
+)
+SERVER_TIMEOUTS = _metric("omnistat_file_server_timeouts_total", "Requests that timed out. Label: type.")
 VENDOR = {  # by the name of Cray's file, less an accelerator's number
     f"{prefix}{quantity}": _metric(
         f"omnistat_vendor_{prefix}{quantity}_{unit}",
@@ -190,6 +202,10 @@ OUTPUT_ADVANCES = _metric("omnistat_output_advances_total", "How often any count
 
 # Events: one sample each, at the time of the event
 UNAVAILABLE = _metric("omnistat_source_unavailable", "Something could not be read. Labels: source, reason.")
+STORAGE_UNCOUNTED = _metric(
+    "omnistat_job_storage_uncounted",
+    "A file system that bypasses the count of storage is mounted. Label: type.",
+)
 SUSPENDED = "the job was suspended"  # as a gap's reason
 GAP = _metric("omnistat_gap_start", "Samples are missing from here on. Label: reason.")
 COLLECTOR_STARTED = _metric("omnistat_collector_started", "A collector took its first sample.")

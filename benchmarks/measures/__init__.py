@@ -5,6 +5,7 @@ NAMES = (
     "nvidia",
     "stacks",
     "output",
+    "files",
     "tracing",
     "flatness",
     "start_stop",

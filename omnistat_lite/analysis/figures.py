@@ -201,5 +201,23 @@ _TABLE = [
         metrics.JOB_STORAGE_WRITTEN,
         compared=False,
     ),
+    Figure(
+        "read_operations",
+        "Read calls",
+        "count",
+        "nodes.read_operations",
+        SUM,
+        metric=metrics.JOB_READ_OPERATIONS,
+        compared=False,
+    ),
+    Figure(
+        "write_operations",
+        "Write calls",
+        "count",
+        "nodes.write_operations",
+        SUM,
+        metric=metrics.JOB_WRITE_OPERATIONS,
+        compared=False,
+    ),
 ]
 FIGURES = {figure.key: figure for figure in _TABLE}

@@ -24,6 +24,7 @@ _CURVES = {
     "storage_read_bytes": ("storage_read", None),
     "storage_written_bytes": ("storage_write", None),
 }
+_STORAGE = (metrics.JOB_STORAGE_READ, metrics.JOB_STORAGE_WRITTEN)
 _FOR_PHASES = {
     "read_operations": metrics.JOB_READ_OPERATIONS,
     "write_operations": metrics.JOB_WRITE_OPERATIONS,
@@ -49,6 +50,9 @@ def node_usage(
         samples.node, cpu_cores_allocated=allocation.cores, memory_allocated_bytes=allocation.memory_bytes
     )
     usage.seconds = window.seconds
+    usage.uncounted_file_systems = sorted(
+        {each.labels["type"] for each in samples.all(metrics.STORAGE_UNCOUNTED)}
+    )
     restarts = samples.restarts()
 
     def counted(
@@ -80,7 +84,7 @@ def node_usage(
                 readings.add("cpu", smooth)
         usage.cpu_cores = Stat(mean, max(mean, busiest.max if busiest else 0))
     for figure in FIGURES.values():
-        if not figure.metric:
+        if not figure.metric or (usage.uncounted_file_systems and figure.metric in _STORAGE):
             continue
         _, field, *statistic = figure.path.split(".")
         if statistic:

@@ -12,6 +12,8 @@ from omnistat_lite.analysis.attempts import Attempt, attempts_of
 from omnistat_lite.analysis.coverage import node_coverage
 from omnistat_lite.analysis.curves import total_from_zero
 from omnistat_lite.analysis.fetch import NodeSamples, fetch_nodes
+from omnistat_lite.analysis.file_servers import file_servers
+from omnistat_lite.analysis.file_usage import FileTally
 from omnistat_lite.analysis.gpus import claims_every_gpu, gpu_usages
 from omnistat_lite.analysis.kernel_usage import Kernels
 from omnistat_lite.analysis.lost_profiles import find_losses
@@ -138,6 +140,7 @@ def summarize(
     if summary.job.suspended_seconds > 0:
         summary.notes.append(_SUSPENDED.format(show(summary.job.suspended_seconds, "seconds")))
     time_use, kernels = TimeUse(phases, window.part), Kernels(summary, window, plots)
+    files = FileTally()
     lost_stacks, lost_kernels = find_losses(reader, profiles, attempts, window)
     for done, samples in enumerate(fetch_nodes(reader, job.id, list(job.nodes), ticks), 1):
         here = [each for each in attempts if samples.node in each.job.nodes]
@@ -156,6 +159,8 @@ def summarize(
         kernels.add(samples.node, traces, working, result.readings)
         if not lost_stacks.can_be_judged(samples.node):
             result = result._replace(stacks=NodeStacks())
+        rows = profiles.file_rows(samples.node) if profiles else ()
+        files.add(samples.node, rows, result.stacks, running.during(bounds), has_gpus=bool(result.gpus))
         on_node(result._replace(traces=traces.gpus if lost_kernels.can_be_judged(samples.node) else {}))
         for attempt in here:
             coverage = node_coverage(samples, attempt.job, attempt.bounds, window.part)
@@ -179,6 +184,7 @@ def summarize(
     summary.phases = plots.phases.usages(run if summary.job.suspended_seconds else None)
     summary.totals = totals(job, run.seconds, summary.nodes, summary.gpus)
     time_use.fill(summary)
+    files.fill(summary)
     return summary, replace(plots.build(), flame=time_use.flame)
 
 
@@ -228,6 +234,7 @@ def _add_node(
             Stat(mean, max(mean, usage.cpu_cores.max if usage.cpu_cores else 0)),
         )
     summary.nodes.append(usage)
+    summary.file_servers += file_servers(samples, window)
     gpus = gpu_usages(samples, window, attempts, plots, readings)
     summary.gpus += gpus
     unclaimed = claims_every_gpu(samples)

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from omnistat_lite.analysis.finding import Check, Finding
+from omnistat_lite.analysis.io_summary import FileServer, FileUsage, Io
 from omnistat_lite.analysis.publishing import INTERNAL, published
 from omnistat_lite.analysis.units import gpu_name, rate_words, show
 from omnistat_lite.job.facts import Component
@@ -320,6 +321,9 @@ class NodeUsage:
     storage_read_bytes: float | None = None  # the part of the I/O that was no pipe, socket or cached file
     storage_written_bytes: float | None = None
     max_mapped_bytes: float | None = None  # of files that it had mapped, which are no part of memory_bytes
+    read_operations: float | None = None
+    write_operations: float | None = None
+    uncounted_file_systems: list[str] = field(default_factory=list)  # for which the storage figures are None
 
 
 @dataclass
@@ -513,6 +517,8 @@ class Totals:
     currency: str | None = None
     storage_read_bytes: float | None = None
     storage_written_bytes: float | None = None
+    read_operations: float | None = None
+    write_operations: float | None = None
 
 
 @dataclass
@@ -556,6 +562,10 @@ class Summary:
     mpi_calls: list[MpiCall] = field(default_factory=list)
     efficiency: Efficiency | None = None
     progress: Progress | None = None
+    files: list[FileUsage] = field(default_factory=list)  # largest first
+    folders: list[FileUsage] = field(default_factory=list)
+    io: Io | None = None
+    file_servers: list[FileServer] = field(default_factory=list)
     output: Record | None = field(default=None, metadata=INTERNAL)
     teams: list[Team] = field(default_factory=list, metadata=INTERNAL)
     workers_lead: bool = field(default=False, metadata=INTERNAL)  # they do most of the computing

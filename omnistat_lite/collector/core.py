@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from omnistat_lite import __version__, metrics
@@ -16,7 +16,7 @@ from omnistat_lite.sources import external
 from omnistat_lite.sources.annotations import Annotations
 from omnistat_lite.sources.base import Context, Row, Source
 from omnistat_lite.sources.gpu import VENDORS
-from omnistat_lite.sources.host import energy, fabric, network, system
+from omnistat_lite.sources.host import energy, fabric, file_servers, network, system
 from omnistat_lite.sources.inbox import Inbox
 from omnistat_lite.sources.tags import JobTags
 from omnistat_lite.sources.usage import source as usage
@@ -29,6 +29,7 @@ SOURCES = (
     ("network", network.discover),
     ("fabric", fabric.discover),
     ("energy", energy.discover),
+    ("file-servers", file_servers.discover),
     ("external", external.discover),
 )
 BUSY = "the node was too busy to sample on time"
@@ -80,8 +81,11 @@ class Collector:
         ]
         self._taken_ms, self._phase_edge_at = 0, -math.inf
 
-    def prepare(self, more: Sequence[Source] = (), tag: str = "") -> None:
-        """Find the sources, while the vendors' libraries load. `tag` goes into the inbox's address."""
+    def prepare(self, more: Callable[[], Iterable[Source]] = tuple, tag: str = "") -> None:
+        """Find the sources, while the vendors' libraries load. `tag` goes into the inbox's address.
+
+        `more` makes further sources, which may need the job's usage.
+        """
         context = self.context
         self._await_vendors(VENDOR_START_SECONDS)
         sources = discover(SOURCES, context)
@@ -91,7 +95,7 @@ class Collector:
         sources += filter(None, (self.inbox, self.life, self.tags))
         if context.settings.enable_annotations:
             sources.append(Annotations(context, self.tags, self.inbox))
-        sources = [Heartbeat(context, self._interval, self._flush_seconds), *sources, *more, *self._vendors]
+        sources = [Heartbeat(context, self._interval, self._flush_seconds), *sources, *more(), *self._vendors]
         self.sampler = Sampler(sources, self.recorder, context.clock, self._interval, self._flush_seconds)
 
     def run(self, began: Callable[[], None], after_round: Callable[[], float]) -> None:

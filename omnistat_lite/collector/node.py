@@ -14,6 +14,7 @@ import os
 import select
 import signal
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import describe
+from omnistat_lite.file_io.source import Files
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
@@ -36,7 +38,7 @@ from omnistat_lite.process import set_name, uptime, why_not_on, within
 from omnistat_lite.profiling.profiler import Profiler
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, signal_pipe
-from omnistat_lite.sources.base import Context
+from omnistat_lite.sources.base import Context, Source
 
 if TYPE_CHECKING:
     from omnistat_lite.collector.kernel_recorder import KernelRecorder
@@ -93,7 +95,7 @@ class _NodeCollector:
             self._service = Service(plan, collector, None if self._beside_supervisor else host)
         self._lock = take_lock(plan.recording_key, self._node)
         collector.recorder.event(UPTIME, self._clock.at_ms(now := uptime()), now)
-        collector.prepare([self._headroom] if self._headroom else [], plan.collector_tag(self._node))
+        collector.prepare(self._own_sources, plan.collector_tag(self._node))
         if collector.inbox:
             collector.inbox.take_kernels = lambda batch: self._kernel_recorder().take_batch(batch)
         collector.sampler.watch(self._signals, self._take_signals)
@@ -106,6 +108,16 @@ class _NodeCollector:
             raise
         finally:
             self._finish(failure)
+
+    def _own_sources(self) -> Iterator[Source]:
+        context, usage = self._collector.context, self._collector.usage
+        if self._headroom:
+            yield self._headroom
+        if usage and context.settings.files != "off":
+            try:
+                yield Files(context, usage.tree, self._folder.profiles, self._uplink.send_block)
+            except RuntimeError as error:  # the job may have used up its threads
+                context.note(Files.name, describe(error))
 
     def _begin(self) -> None:
         service, unpinned = self._service, self._unpinned and f"{self._unpinned} on {self._node}"

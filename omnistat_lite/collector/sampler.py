@@ -67,7 +67,7 @@ class Sampler:
         self._patience = min(max(interval / 4, 0.1), 0.5)
         self._due_ms = dict.fromkeys(sources, 0)
         self._next_due_ms = 0  # the earliest of those, apart from the sources that are read at every tick
-        self._periods_ms = {each: round(1000 * each.period) for each in sources if each.period > interval}
+        self._periodic = {each for each in sources if each.period > interval}
         self._every_tick = [each for each in sources if each.period <= interval]
         self._tended = [each for each in sources if type(each).tend is not Source.tend]
         self._calls: deque[tuple[Source, int | None]] = deque()  # to read for that time, or else to tend
@@ -191,7 +191,8 @@ class Sampler:
     def _queue(self, sources: list[Source], time_ms: int, spared: float = 0) -> None:
         for source in sources:
             self._calls.append((source, time_ms))
-            if period_ms := self._periods_ms.get(source):
+            if source in self._periodic:
+                period_ms = round(1000 * source.period)  # it may have changed its own
                 self._due_ms[source] = int(time_ms / period_ms + spared + 1) * period_ms
         self._next_due_ms = min(filter(None, self._due_ms.values()), default=2**62)
 

@@ -69,6 +69,8 @@ class Thresholds:
     """The other ranks spend this much more of their time in MPI or collectives."""
     writer_percent: float = _key(FINDINGS, values.factor, 5.0)
     """The job waits for one rank's writing for this much of its time."""
+    io_percent: float = _key(FINDINGS, values.factor, 25.0)
+    """The job spends this much of its time on files."""
     launch_gap_percent: float = _key(FINDINGS, values.factor, 30.0)
     """A traced GPU spends this much of its time in short gaps between small kernels."""
     cpu_request_percent: float = _key(FINDINGS, values.factor, 20.0)
@@ -170,6 +172,8 @@ class Settings(Thresholds):
     """Sampling of where the code is: `auto`, `off`, or so many Python stacks a second, for a trial run."""
     libdw: str | None = _key(USERMODE, values.path, None)
     """The file `libdw.so.1` of elfutils, which names compiled code. Empty: the system's or conda's."""
+    files: str = _key(USERMODE, values.files, "auto")
+    """Sampling of the job's open files: `auto`, `no-paths` to store none of their names, or `off`."""
     log: str = _key(USERMODE, values.log, "auto")
     """Which output is read: `auto` finds the job's, a path adds a program's own log, and `off` reads none."""
     progress_pattern: str | None = _key(USERMODE, values.progress_pattern, None)

@@ -81,6 +81,13 @@ def stacks(value: str, environ: Mapping[str, str]) -> str:
     raise ValueError("write auto, off, or the samples a second, from 1 to 100")
 
 
+def files(value: str, environ: Mapping[str, str]) -> str:
+    value = value.strip().lower().replace("_", "-")
+    if value not in ("auto", "no-paths", *_YES, *_NO):
+        raise ValueError("write auto, no-paths or off")
+    return "off" if value in _NO else "auto" if value in _YES else value
+
+
 def wait(value: str, environ: Mapping[str, str]) -> float:
     """A wait in seconds, where 0 is never. A bare number could be seconds or minutes, so it is refused."""
     value = value.strip().lower()

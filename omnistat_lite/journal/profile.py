@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omnistat_lite.journal.block import MALFORMED, UNINDEXED, Block, Table
+from omnistat_lite.journal.file_use import FILES_WRITER, FileRow, file_rows
 from omnistat_lite.journal.kernel_totals import ledger_entries
 from omnistat_lite.journal.losses import Chain, Loss
 from omnistat_lite.journal.segment import FORWARDED, file_name, list_segments, new_writer_id, read_segment
@@ -236,7 +237,7 @@ class ProfileReader:
             for block in self._blocks(sorted(shared)):
                 if block.writer & _CHECKPOINT_WRITER:
                     checkpoints[block.writer] = max(block, checkpoints.get(block.writer, block))
-                elif block.writer & (_PROFILE_WRITER | _KERNEL_WRITER):
+                elif block.writer & (_PROFILE_WRITER | _KERNEL_WRITER | FILES_WRITER):
                     self._forwarded.setdefault(_unpacked(block)[0], []).append(block)
         self._checkpoints: dict[str, list[tuple[int, int, int]]] = {}  # writer, start and last stamp
         for block in checkpoints.values():
@@ -252,14 +253,21 @@ class ProfileReader:
 
     def read(self, node: str, *, kernels: bool = False) -> Iterator[Rows]:
         """Yields a node's blocks of stacks, or else those of kernels."""
-        wanted, seen = _KERNEL_WRITER if kernels else _PROFILE_WRITER, set()
+        for block in self._of_kind(node, _KERNEL_WRITER if kernels else _PROFILE_WRITER):
+            owner, rows = _unpacked(block)
+            if rows and owner == node:
+                yield rows
+
+    def file_rows(self, node: str) -> Iterator[FileRow]:
+        return file_rows(self._of_kind(node, FILES_WRITER), node)
+
+    def _of_kind(self, node: str, wanted: int) -> Iterator[Block]:
+        seen = set()
         own = (path for path in self._own.get(file_name(node), ()) if _writer_of(path) & wanted)
         for block in itertools.chain(self._blocks(own), self._forwarded.get(node, ())):
             if block.writer & wanted and block[:2] not in seen:  # a block may have come two ways
                 seen.add(block[:2])
-                owner, rows = _unpacked(block)
-                if rows and owner == node:
-                    yield rows
+                yield block
 
     def lost_stacks(self, node: str) -> list[Loss]:
         chains = self._chains(node, _PROFILE_WRITER)

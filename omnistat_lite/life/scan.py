@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from omnistat_lite import metrics
@@ -206,7 +207,7 @@ class Stretch:
         if progress and any(progress & sockets_of(pid) and not _is_srun(pid) for pid in after.processes):
             return True
         listeners = functools.cache(sockets.unix_listeners)
-        for pid in self._awake_pids:
+        for pid in itertools.filterfalse(_is_srun, self._awake_pids):
             # Nothing counts what passes through MPI's shared memory, or a local or UDP socket.
             uncounted = sockets_of(pid) - after.tcp.keys()
             if (

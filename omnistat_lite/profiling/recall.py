@@ -26,7 +26,7 @@ from omnistat_lite.journal.profile import (
 )
 from omnistat_lite.libraries import KERNEL, SYSTEM_LIBRARY, TORCH_DISTRIBUTED
 from omnistat_lite.profiling import states
-from omnistat_lite.profiling.callers import Trace, trace_of
+from omnistat_lite.profiling.callers import Trace, fortran_io, trace_of
 from omnistat_lite.profiling.code_map import CodeFile
 from omnistat_lite.profiling.naming import Batch, Site
 from omnistat_lite.profiling.native import Glance, Observation
@@ -246,7 +246,11 @@ def _adoption(mix: Mix, before: Mix) -> Callable[[Trace], Trace]:
         IO: MPI if callers.get(MPI, 0) >= 0.8 else IO,
     }
 
+    in_fortran_io = fortran_io(blend((mix, 1), (before, 1)))
+
     def adopt(trace: Trace) -> Trace:
+        if trace in in_fortran_io:
+            return trace._replace(state=IO)
         is_bare = trace.state != IO or trace.frames[-2:-1] == (OMITTED,)
         return trace._replace(state=owners[trace.state]) if trace.state in owners and is_bare else trace
 

@@ -133,17 +133,6 @@ def test_a_pipe_is_not_storage(tool):
         assert totals["storage_written_bytes"] == pytest.approx(20 << 20, rel=0.1)
 
 
-@pytest.mark.parametrize(("kind", "counted"), [("ext4", True), ("nfs4", True), ("lustre", False)])
-def test_storage_is_left_unknown_where_a_file_system_bypasses_the_count(tmp_path, kind, counted):
-    write_tree(
-        tmp_path, {"proc/self/io": "", "proc/self/mounts": f"server:/a /scratch {kind} rw,flock 0 0\n"}
-    )
-    share, *_ = source.discover(
-        context_at(tmp_path, job=Job("17", "me", "local", {"n": Allocation()}), node="n")
-    )
-    assert ("omnistat_job_storage_written_bytes_total" in reading_of(share)) == counted
-
-
 def test_a_job_that_is_told_to_end_still_gets_its_text(tool):
     with tool.popen("run", "sh", "-c", "echo begun; exec sleep 60") as process:
         assert process.stdout.readline()

@@ -30,7 +30,8 @@ for step in range(200):
 if not rank: print("waited", waited)
 """
 TORCHRUN = f"GLOO_SOCKET_IFNAME=lo {RUN} -- {PYTHON} -m torch.distributed.run --master-addr 127.0.0.1 --nproc-per-node 2"
-GLOO = "import torch, torch.distributed as dist; dist.init_process_group('gloo'); rank = dist.get_rank()"
+GLOO = """import atexit, torch, torch.distributed as dist; dist.init_process_group('gloo'); rank = dist.get_rank(); \
+atexit.register(dist.destroy_process_group)"""  # or gloo's threads may abort the exit
 FRAMEWORK = """
 import collections, time, torch
 def fit(model, loader, steps):

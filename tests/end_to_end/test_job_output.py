@@ -248,6 +248,7 @@ pair_style lj/cut 2.5
 pair_coeff 1 1 1.0 1.0 2.5
 fix 1 all nve
 thermo 10
+thermo_style custom step cpu
 timer timeout 20 every 10
 run 1000000
 """
@@ -260,4 +261,7 @@ def test_lammps_agrees_with_its_own_count_and_rate(slurm, tool):
     seconds, steps = map(float, re.search(r"Loop time of (\S+) on 1 procs for (\d+) steps", output).groups())
     progress = tool.report()["progress"]
     assert (progress["done"], progress["total"]) == (steps, 1_000_000)
-    assert progress["per_second"] == pytest.approx(steps / seconds, rel=0.05)
+    # Our rate is that of the later half, and the machine's speed may drift.
+    rows = [(int(step), float(at)) for step, at in re.findall(r"(?m)^ +(\d+) +([\d.]+) *$", output)]
+    step, at = next(row for row in rows if row[1] >= seconds / 2)
+    assert progress["per_second"] == pytest.approx((steps - step) / (seconds - at), rel=0.05)

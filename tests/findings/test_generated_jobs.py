@@ -22,7 +22,7 @@ pytestmark = pytest.mark.heavy
 def test_half_the_set_is_healthy_and_every_rule_is_planted_twice():
     """The other tests of findings plant the faults that need stacks, kernels, output or a shape of their own."""
     elsewhere = ("straggler", "mpi-wait", "thread-wait", "launch-bound", "will-not-finish", "slowdown")
-    elsewhere += ("gpu-out-of-memory", "one-writer", "gpus-take-turns")
+    elsewhere += ("gpu-out-of-memory", "one-writer", "gpus-take-turns", "io-bound")
     chosen = scenarios(np.random.default_rng(1))
     counts = [len(faults_of(scenario)) for scenario in chosen]
     planted = Counter(fault.rule for scenario in chosen for fault in faults_of(scenario))

@@ -11,6 +11,7 @@ from omnistat_lite.findings.rules import (
     cpu_use,
     ecc,
     endings,
+    file_io,
     gaps,
     gpu_memory,
     gpu_use,
@@ -29,15 +30,14 @@ from omnistat_lite.findings.rules import (
 # Causes come before their symptoms: what one rule explains is hidden from those after it.
 # Each module has the HEADING under which the manual lists its rules.
 MODULES = (
-    *(gpu_memory, endings, gaps, ecc, idle, stalls, throttling, binding, mpi, threads),
+    *(gpu_memory, endings, gaps, ecc, idle, stalls, throttling, binding, file_io, mpi, threads),
     *(turns, gpu_waits, balance, gpu_use, cpu_use, memory, pace, requests),
 )
 
 
 def rules_in(module: ModuleType) -> list[Rule]:
     """One of each rule that it defines, from the top down."""
-    kinds = (each for each in vars(module).values() if isinstance(each, type) and issubclass(each, Rule))
-    return [kind() for kind in kinds if kind.__module__ == module.__name__]
+    return [kind() for kind in Rule.__subclasses__() if kind.__module__ == module.__name__]
 
 
 RULES = [rule for module in MODULES for rule in rules_in(module)]

@@ -10,6 +10,7 @@ from omnistat_lite.analysis.units import counted, show
 from omnistat_lite.findings.citing import cite_lines
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence, NotChecked
 from omnistat_lite.findings.found import Found, by_share
+from omnistat_lite.findings.io_causes import streaming_cores
 from omnistat_lite.findings.pausing import into_the_job, length
 from omnistat_lite.findings.rhythm import ONE_CORE
 from omnistat_lite.findings.rule import Caveats, Rule
@@ -134,7 +135,7 @@ class CpuContention(Rule):
 class LowCpuUse(Rule):
     """A job without GPUs used under {low_cpu_percent} of its physical cores. Example: "node1 kept 8 of 32
     physical cores busy." Match the threads and ranks to the cores. Ignore it if you leave cores idle for
-    memory bandwidth.
+    memory bandwidth. A thread that waits for files at a good rate counts as busy.
     """
 
     name = "low-cpu-use"
@@ -145,7 +146,12 @@ class LowCpuUse(Rule):
     def check(self, seen: Evidence) -> Found | None:
         nodes = [node for node in seen.cpu_nodes() if node.cpu >= 0]
         seen.need_all_cpu_time()
-        if not nodes or 100 * (1 - _unused_share(nodes)) >= seen.limits.low_cpu_percent:
+        streaming = streaming_cores(seen.summary, {node.usage.node for node in nodes})
+        if (
+            not nodes
+            or 100 * (1 - _unused_share(nodes) + streaming / sum(node.cores for node in nodes))
+            >= seen.limits.low_cpu_percent
+        ):
             return None
         used, allocated = fmean(node.cpu for node in nodes), fmean(node.cores for node in nodes)
         found = _unused_cores(nodes)

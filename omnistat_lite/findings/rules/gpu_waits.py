@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from statistics import fmean
@@ -20,6 +21,7 @@ from omnistat_lite.findings.evidence import (
     traces_of,
 )
 from omnistat_lite.findings.found import Found, by_share, share_of_steady
+from omnistat_lite.findings.io_causes import busiest_file
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "GPUs"
@@ -176,6 +178,10 @@ class StarvedGpu(Rule):
                 self._ask_for_cores(found, node, seen)
             elif cause is Cause.FEW_LOADERS:
                 self._add_workers(found, node, why, seen)
+        reads = cause is not Cause.WRITING
+        if (file := busiest_file(seen.summary, set(found.node_names), reads)) and file.path:
+            where = posixpath.dirname(file.path) + (f" on {file.file_system}" if file.file_system else "")
+            found.say(f"It {'read its input from' if reads else 'wrote to'} {where}.")
         return cite_idling_lines(found)
 
     def _add_workers(self, found: Found, node: NodeEvidence, why: Starvation, seen: Evidence) -> None:

@@ -24,6 +24,7 @@ from omnistat_lite.findings.evidence import (
 )
 from omnistat_lite.findings.found import Found, Ongoing, by_share, few
 from omnistat_lite.findings.rule import Caveats, Live, Rule
+from omnistat_lite.findings.rules.file_io import OneWriter
 from omnistat_lite.findings.rules.stalls import Stall
 
 HEADING = "Work that is spread unevenly"
@@ -165,7 +166,8 @@ def _ranks(seen: Evidence) -> list[RankUsage]:
     if any(rank.mpi_percent is None for rank in ranks):
         reasons = (each.reason for each in seen.summary.unavailable if each.source == "native-stacks")
         raise NotChecked(next(reasons, "the ranks' functions could not be sampled"))
-    if seen.found.keys() & {Stall.name, Straggler.name}:
+    writer = seen.found.get(OneWriter.name)
+    if seen.found.keys() & {Stall.name, Straggler.name} or (writer and writer.explains):
         raise NotApplicable(EXPLAINED)
     known = [r for r in ranks if r.moments >= _LEAST_MOMENTS and r.sampled_seconds >= seen.needed_seconds]
     if len(known) < max(0.9 * len(ranks), 2):

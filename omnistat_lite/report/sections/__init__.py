@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.report.sections import caveats, gpus, history, hosts, kernels, parallel, progress, time_use
+from omnistat_lite.report.sections import (
+    caveats,
+    files,
+    gpus,
+    history,
+    hosts,
+    kernels,
+    parallel,
+    progress,
+    time_use,
+)
 from omnistat_lite.report.tables import Section
 
 SECTIONS: list[Callable[[Summary], Section | None]] = [
@@ -19,6 +29,9 @@ SECTIONS: list[Callable[[Summary], Section | None]] = [
     parallel.threads,
     parallel.efficiency,
     hosts.by_node,
+    files.by_rank,
+    files.files,
+    files.folders,
     gpus.by_gpu,
     kernels.activity,
     kernels.gpu_time,
@@ -34,6 +47,7 @@ SECTIONS: list[Callable[[Summary], Section | None]] = [
     hosts.processes,
     gpus.energy,
     hosts.whole_nodes,
+    files.servers,
     caveats.notes,
     caveats.unavailable,
     caveats.coverage,

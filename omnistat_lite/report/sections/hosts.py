@@ -27,7 +27,7 @@ def by_node(summary: Summary) -> Section | None:
         )
     else:
         hidden = "storage_read_bytes", "storage_written_bytes"
-        remark = "I/O counts pipes and sockets as well as files."
+        remark = "I/O counts pipes and sockets as well as files." + _uncounted_storage(summary)
     columns = [
         column_of(figure)
         for figure in FIGURES.values()
@@ -57,6 +57,22 @@ def by_node(summary: Summary) -> Section | None:
             " often, it would be slower."
         )
     return section
+
+
+def _uncounted_storage(summary: Summary) -> str:
+    if not (kinds := sorted({kind for node in summary.nodes for kind in node.uncounted_file_systems})):
+        return ""
+    placed = summary.io.by_file_system if summary.io else {}
+    return (
+        f" It gives the bytes of the read and write calls, because Linux does not count all that reaches"
+        f" {some(kinds)}."
+        " So it includes cached files, and leaves out mapped ones."
+    ) + "".join(
+        f" Sampling saw {show(use.read_bytes, 'bytes')} read from {kind}, and"
+        f" {show(use.written_bytes, 'bytes')} written to it."
+        for kind in kinds
+        if (use := placed.get(kind)) and use.moved_bytes
+    )
 
 
 def processes(summary: Summary) -> Section | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from omnistat_lite.analysis.io_summary import per_call
 from omnistat_lite.analysis.summary import Merit, PhaseTotal, Summary
 from omnistat_lite.analysis.units import counted
+from omnistat_lite.journal.profile import IO
 from omnistat_lite.report.tables import Column, Section, tabulate
 
 MOST_ROWS = 12
@@ -44,16 +46,26 @@ def phases_io(summary: Summary) -> Section | None:
     shown = _longest(summary.phase_totals())
     if all(count is None for phase in shown for count in phase.counts.values()):
         return None
+    in_io = {each.phase: each.percent[IO] for each in summary.time_splits}
     columns: list[Column[PhaseTotal]] = [
+        Column(("Time", "in I/O"), "percent", lambda p: in_io.get(p.name)),
         Column(("Bytes", "read"), "bytes", lambda p: p.counts["read_bytes"]),
         Column(("Read", "calls"), "count", lambda p: p.counts["read_operations"]),
+        Column(
+            ("Mean", "read"), "bytes", lambda p: per_call(p.counts["read_bytes"], p.counts["read_operations"])
+        ),
         Column(("Bytes", "written"), "bytes", lambda p: p.counts["written_bytes"]),
         Column(("Write", "calls"), "count", lambda p: p.counts["write_operations"]),
+        Column(
+            ("Mean", "write"),
+            "bytes",
+            lambda p: per_call(p.counts["written_bytes"], p.counts["write_operations"]),
+        ),
         Column(("Processes", "started"), "count", lambda p: p.counts["processes_started"]),
     ]
     section = tabulate("I/O of each phase", "phase", shown, lambda p: p.name, columns, longest=MOST_ROWS)
     section.lines.append(
-        "Many calls for few bytes mean small files or small writes. Pipes and sockets count too. Linux counts"
+        "Pipes and sockets count too. Linux counts"
         " new processes only by node, so that figure includes threads and other jobs."
     )
     return section

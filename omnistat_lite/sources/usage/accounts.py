@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from omnistat_lite.sources.usage.table import Process, Role
@@ -49,6 +50,12 @@ def _could_use(process: Process, now: float) -> float:
     return seconds * max(process.recent_cores, 1 if wanted_a_core else 0)
 
 
+def _rank_of(process: Process, ended_children: Iterable[Process]) -> int | None:
+    """A daemon moves no bytes of its own, so those that it gains are its ended tasks' last."""
+    ranks = {child.rank for child in ended_children}
+    return ranks.pop() if process.role is Role.DAEMON and len(ranks) == 1 else process.rank
+
+
 class Accounts:
     """The running totals of CPU time and I/O over all the job's processes."""
 
@@ -60,6 +67,7 @@ class Accounts:
         )
         self.lost_step_cpu = 0.0  # about what tasks used after they were last read, which no reaper told
         self.step_cpu: dict[str, float] = defaultdict(float)
+        self.by_rank: dict[int | None, _Totals] = {}  # as in a process's `io`
         self._accounts: dict[Process, _Account] = defaultdict(_Account)
         self._debtors: set[Process] = set()
 
@@ -96,6 +104,9 @@ class Accounts:
             if process.role is not Role.TOOL:
                 used = (growth[0] + own, *growth[1:]) if process.role is Role.JOB else growth
                 self.job = _add(self.job, used)
+                if any(used[1:]):
+                    rank = _rank_of(process, children or ())
+                    self.by_rank[rank] = _add(self.by_rank.get(rank, NOTHING), used[1:])
                 if process.step is not None:
                     self.step_cpu[process.step] += used[0]
         for process in [

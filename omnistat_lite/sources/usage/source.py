@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 
 from omnistat_lite import metrics
+from omnistat_lite.mounts import is_uncounted
 from omnistat_lite.process import uptime
 from omnistat_lite.sources.base import Context, Row, Source
+from omnistat_lite.sources.mount_table import MountTable
 from omnistat_lite.sources.usage.cgroup import CgroupUsage, job_groups
 from omnistat_lite.sources.usage.core_wait import CoreWait
 from omnistat_lite.sources.usage.omissions import Omissions
@@ -16,10 +17,6 @@ from omnistat_lite.sources.usage.tree import TreeUsage
 
 _KILLS_SECONDS = 5.0
 _WHOLE_READS = 24  # processes a sample, where the cgroup gives the job's CPU time and memory
-# These bypass the kernel's count of what goes to storage, wholly or in part.
-_UNCOUNTED_FILES = re.compile(
-    rb"(?m)^\S+ \S+ (lustre|gpfs|beegfs|panfs|wekafs|dvs|daos|ceph|9p|virtiofs|fuse(?!ctl|.lxcfs)\S*) rw"
-)
 
 
 class JobUsage(Source):
@@ -74,7 +71,9 @@ class JobUsage(Source):
             *(each.name for each in (metrics.JOB_CORES_ALLOWED, metrics.JOB_OOM_KILLS)),
             *(each.name for each in (metrics.JOB_CORES_ALLOCATED, metrics.JOB_MEMORY_ALLOCATED)),
         )
-        self._counts_storage = tree.table.io_readable and _storage_is_counted(context)
+        has_mounts = tree.table.io_readable and (context.proc / "self/mountinfo").exists()
+        self._context, self._mounts = context, MountTable(context.proc) if has_mounts else None
+        self._uncounted: set[str] = set()
         if not tree.table.io_readable:
             context.note("job-io", "this kernel does not count I/O by process")
 
@@ -104,7 +103,7 @@ class JobUsage(Source):
                 *memory,
                 # A cgroup counts only block devices, and so misses Lustre.
                 *(tree.accounts.job[1:3] if tree.table.io_readable else (None, None)),
-                *(tree.accounts.job[3:5] if self._counts_storage else (None, None)),
+                *(tree.accounts.job[3:5] if self._counts_storage() else (None, None)),
                 *(tree.accounts.job[5:] if tree.table.io_readable else (None, None)),
                 *self._read_disks(),
                 runnable,
@@ -113,6 +112,18 @@ class JobUsage(Source):
                 self._granted.cores or None,
                 self._granted.memory_bytes or None,
             )
+
+    def _counts_storage(self) -> bool:
+        """Whether the kernel's count has been whole so far. A file system may be mounted at its first use."""
+        if self._mounts and self._mounts.refresh():
+            for kind in {
+                each.kind for each in self._mounts.mounts if is_uncounted(each.kind)
+            } - self._uncounted:
+                self._uncounted.add(kind)
+                self._context.event(
+                    metrics.STORAGE_UNCOUNTED.series(type=kind), self._context.clock.now_ms(), 1
+                )
+        return bool(self._mounts) and not self._uncounted
 
     def _read_cpu(self) -> Row:
         if (seconds := self._cpu_from.cpu_seconds()) is None:
@@ -170,14 +181,6 @@ class Processes(Source):
                 metrics.TOOL_MEMORY.name: tree.our_memory_bytes(),
             }
             return self.row_of({**ours, **tree.top.read(), **tree.steps.read()})
-
-
-def _storage_is_counted(context: Context) -> bool:
-    try:
-        mounts = (context.proc / "self/mounts").read_bytes()
-    except OSError:
-        return False
-    return not _UNCOUNTED_FILES.search(mounts)
 
 
 def discover(context: Context) -> list[Source]:

@@ -49,6 +49,7 @@ class TreeUsage:
         self.accounts.post(self.table.processes, self.table.admit_new(), [], uptime())
         self.accounts.job = NOTHING
         self.accounts.step_cpu.clear()
+        self.accounts.by_rank.clear()
         self._regroup()
         self._old_peaks = {process: process.peak for process in self._job}
         self.top = TopProcesses(self._job)

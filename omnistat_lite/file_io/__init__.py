@@ -1,0 +1,1 @@
+"""Samples which files the job's processes read and write."""
