@@ -81,6 +81,10 @@ class Collector:
         ]
         self._taken_ms, self._phase_edge_at = 0, -math.inf
 
+    @property
+    def reads_gpus(self) -> bool:
+        return bool(self._vendors)
+
     def prepare(self, more: Callable[[], Iterable[Source]] = tuple, tag: str = "") -> None:
         """Find the sources, while the vendors' libraries load. `tag` goes into the inbox's address.
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import logging
 import math
 import os
@@ -29,14 +30,11 @@ from omnistat_lite.collector.plan import ALIVE_SECONDS, END_TASKS, PLAN_VARIABLE
 from omnistat_lite.collector.timekeeping import job_clock
 from omnistat_lite.collector.uplink import Uplink
 from omnistat_lite.errors import describe
-from omnistat_lite.file_io.source import Files
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.journal.block import UPTIME, Packer, Table
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
 from omnistat_lite.process import set_name, uptime, why_not_on, within
-from omnistat_lite.profiling.profiler import Profiler
-from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.signals import ENDING_SIGNALS, NOTICES, signal_pipe
 from omnistat_lite.sources.base import Context, Source
 
@@ -44,6 +42,7 @@ if TYPE_CHECKING:
     from omnistat_lite.collector.kernel_recorder import KernelRecorder
     from omnistat_lite.collector.sender import Sender
     from omnistat_lite.collector.service import Service
+    from omnistat_lite.profiling.profiler import Profiler
 
 _LATE_BATCH_SECONDS = 0.2
 
@@ -93,6 +92,10 @@ class _NodeCollector:
 
             host = self._scheduler.supervisor_address() or plan.supervisor_host
             self._service = Service(plan, collector, None if self._beside_supervisor else host)
+        # A process that reads GPUs leaves no room for these in the 40 MiB that a small limit allows us.
+        self._no_room = self._shortage if collector.reads_gpus else None
+        if plan.settings.stacks != "off" and not self._no_room:
+            importlib.import_module("omnistat_lite.profiling.profiler")  # now, so that no sample waits for it
         self._lock = take_lock(plan.recording_key, self._node)
         collector.recorder.event(UPTIME, self._clock.at_ms(now := uptime()), now)
         collector.prepare(self._own_sources, plan.collector_tag(self._node))
@@ -113,11 +116,18 @@ class _NodeCollector:
         context, usage = self._collector.context, self._collector.usage
         if self._headroom:
             yield self._headroom
-        if usage and context.settings.files != "off":
+        if usage and context.settings.files != "off" and self._has_room_for("files"):
+            from omnistat_lite.file_io.source import Files
+
             try:
                 yield Files(context, usage.tree, self._folder.profiles, self._uplink.send_block)
             except RuntimeError as error:  # the job may have used up its threads
                 context.note(Files.name, describe(error))
+
+    def _has_room_for(self, source: str) -> bool:
+        if self._no_room:
+            self._collector.context.note(source, f"{self._no_room}, of which reading the GPUs takes our part")
+        return not self._no_room
 
     def _begin(self) -> None:
         service, unpinned = self._service, self._unpinned and f"{self._unpinned} on {self._node}"
@@ -136,13 +146,16 @@ class _NodeCollector:
         gc.freeze()  # what has been loaded stays, and need not be searched again
 
     def _sample_stacks(self) -> None:
-        if self._plan.settings.stacks != "off":
+        if self._plan.settings.stacks != "off" and self._has_room_for("stacks"):
             try:
                 self._start_profiler()
             except Exception as error:  # stacks are not worth the node's samples
                 self._collector.context.note("stacks", describe(error))
 
     def _start_profiler(self) -> None:
+        from omnistat_lite.profiling.profiler import Profiler
+        from omnistat_lite.profiling.store import ProfileStore
+
         collector, labels = self._collector, {"instance": self._node, "jobid": self._plan.job.id}
         store = ProfileStore(
             self._folder, labels, self._clock, self._plan.flush_seconds, self._uplink.send_block

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistat_lite.profiling.python import Frames
+from omnistat_lite.journal.profile import Frame
 
 THREAD_WAITS = ("/threading.py", "/concurrent/futures/_base.py")
 
@@ -17,5 +17,5 @@ class Join(NamedTuple):
     waits: bool
 
 
-def waits_for_thread(stacks: Sequence[Frames]) -> bool:
+def waits_for_thread(stacks: Sequence[Sequence[Frame]]) -> bool:
     return any(stack[-1].file.endswith(THREAD_WAITS) for stack in stacks)

@@ -20,7 +20,8 @@ from omnistat_lite.profiling.budget import Budget
 from omnistat_lite.profiling.naming import Namer
 from omnistat_lite.profiling.native_turns import NativeTurns, Pace
 from omnistat_lite.profiling.python_turns import PythonTurns
-from omnistat_lite.profiling.spins import Look, Spins
+from omnistat_lite.profiling.spin_looks import Look
+from omnistat_lite.profiling.spins import Spins
 from omnistat_lite.profiling.store import ProfileStore
 from omnistat_lite.profiling.targets import Target, Targets
 from omnistat_lite.sources.base import Context

@@ -239,7 +239,7 @@ def test_paths_go_to_no_server(tool, tmp_path):
         tool("run", "--no-report", "--config", config, "bash", "-c", WRITER)
         tool("push", "--config", config)
         assert b"private-name" in stored_bytes(tool)
-        everything = tool(
+        job = tool.report()["job"]
         wait_for(lambda: central.samples(job["id"], job["user"]), "the samples")
         everything = DIRECT.post(f"{central.read_url}/api/v1/export", data={"match[]": '{jobid!=""}'}).text
         assert "omnistat_job_written_bytes_total" in everything and "private-name" not in everything
