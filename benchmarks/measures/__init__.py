@@ -5,7 +5,7 @@ NAMES = (
     "nvidia",
     "stacks",
     "output",
-    "files",
+    "open_files",
     "tracing",
     "flatness",
     "start_stop",

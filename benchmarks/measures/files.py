@@ -1,49 +1,56 @@
-"""What sampling the job's open files costs a node, from the clock of the thread that does it."""
+"""What a collector and its children ask of the file system at start, which a shared one has to serve."""
 
-import resource
-import time
-from pathlib import Path
+import re
+import shutil
 
-from benchmarks.table import bounded
+from benchmarks.table import compared
 
-_PROGRAM = """
-import os, resource, time
-resource.setrlimit(resource.RLIMIT_NOFILE, ({files} + 100,) * 2)
-for rank in range({processes} - 1):
-    if not os.fork(): break
-kept, out = [os.open("running", os.O_RDONLY) for _ in range({files})], open(f"out{{os.getpid()}}", "wb", 0)
-while os.path.exists("running"):
-    out.write(bytes(1000))
-    time.sleep(0.1)
-"""
-_MANY = min(50_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 100)
-_SHAPES = {"one process": (1, 10), "64 processes": (64, 50), f"{_MANY:,} open files": (1, _MANY)}
+_KERNEL = ("/proc", "/sys", "/dev")
 
 
-def _cpu_seconds(pid):
-    (task,) = (
-        each.parent
-        for each in Path(f"/proc/{pid}/task").glob("*/comm")
-        if each.read_text() == "omnistat-files\n"
-    )
-    return int((task / "schedstat").read_text().split()[0]) / 1e9
+def _strace(tool):
+    # -D keeps the traced command our own child, so that it gets our signals.
+    return [
+        "strace",
+        "-D",
+        "-ff",
+        "-s",
+        "200",
+        "-e",
+        "trace=%file,%process",
+        "-o",
+        str(tool.folder / "trace"),
+    ]
+
+
+def _counts(tool, module):
+    """Files opened, and calls that name a path, from the process that runs `module` down."""
+    tool.await_no_processes()
+    traces = {path.suffix[1:]: path.read_text(errors="replace") for path in tool.folder.glob("trace.*")}
+    family = [pid for pid, text in traces.items() if re.search(rf'^execve\(.*{module}"', text, re.MULTILINE)]
+    assert family, f"strace saw no {module}"
+    opened, calls = set(), 0
+    for pid in family:
+        text = traces.pop(pid, "")
+        family += re.findall(r"^(?:clone3?|v?fork)\(.* = (\d+)$", text, re.MULTILINE)
+        for call, path, result in re.findall(r'^(\w+)\((?:\w+, )?"([^"]+)".* = (-?\d+)', text, re.MULTILINE):
+            if not path.startswith(_KERNEL):
+                calls += 1
+                if call.startswith("open") and result != "-1":
+                    opened.add(path)
+    return len(opened), calls
 
 
 def measure(bench):
-    first, later, runs = bench.size(60, 1), bench.size(180, 1), {}
-    for name, (processes, files) in _SHAPES.items():
-        tool = bench.tool()
-        (tool.folder / "running").touch()
-        program = _PROGRAM.format(processes=processes, files=bench.size(files, 10))
-        run = tool.popen("run", "--no-report", "--stacks", "off", "--", "python3", "-Sc", program)
-        runs[name] = tool, run, tool.pid_of("omnistat-node")
-    spent = []
-    for seconds in (first, later):
-        time.sleep(seconds)
-        spent.append({name: _cpu_seconds(pid) for name, (_, _, pid) in runs.items()})
-    for name, (tool, run, _) in runs.items():
-        (tool.folder / "running").unlink()
-        assert run.wait(60) == 0, run.stderr.read()
-        early, late = spent[0][name] / first, (spent[1][name] - spent[0][name]) / later
-        yield bounded(f"Files of {name}, first minute", "% of a core", 100 * early, 0.6)
-        yield bounded(f"Files of {name}, afterwards", "% of a core", 100 * late, 0.05)
+    if not shutil.which("strace"):
+        yield "Left out: the files opened at start. Install strace."
+        return
+    tool, omnistat = bench.tool(gpus=4), bench.omnistat(gpus=4)
+    tool.shell(f"{' '.join(_strace(tool))} omnistat-lite run --no-report -- sleep {bench.size(6, 2)}")
+    ours, theirs = _counts(tool, "collector.node"), (None, None)
+    if omnistat:
+        with omnistat.serving(), omnistat.collecting(1, _strace(omnistat.tool)):
+            pass
+        theirs = _counts(omnistat.tool, "omnistat.standalone")
+    yield compared("Files opened by a collector at start", "", ours[0], theirs[0])
+    yield compared("Its calls that name a path", "", ours[1], theirs[1])
