@@ -29,10 +29,10 @@ _GPU_SERIES = tuple(
 )
 
 
-def write_job(tool, nodes, gpus, ticks, interval, ticks_per_block):
+def write_job(tool, nodes, gpus, ticks, interval, ticks_per_block, job_id=JOB_ID):
     """Journals alone, as a killed job leaves them. Returns how many samples they hold."""
     scenario = Scenario(
-        JOB_ID, "training", vendor="amd", nodes=nodes, gpus=gpus, samples=ticks, interval=interval
+        job_id, "training", vendor="amd", nodes=nodes, gpus=gpus, samples=ticks, interval=interval
     )
     activity = Activity(scenario, np.random.default_rng(1))
     times = 1000 * (int(time.time()) // 60 * 60 - 600 + interval * np.arange(-ticks, 0))

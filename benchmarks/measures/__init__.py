@@ -11,6 +11,7 @@ NAMES = (
     "start_stop",
     "small_report",
     "large_report",
+    "comparing",
     "rounds",
     "watchdog",
     "slowdown",

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from omnistat_lite.analysis.changes import leading_spots
 from omnistat_lite.analysis.figures import FIGURES
 from omnistat_lite.analysis.summary import SEVERITIES, Summary
 from omnistat_lite.analysis.title import title_of
@@ -19,6 +21,7 @@ from omnistat_lite.job.folder import Recording, replacing
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20
+_MOST_MERITS = 100
 
 
 @dataclass
@@ -48,6 +51,22 @@ class Figures:
     max_mapped_bytes: float | None = None
     cause: str | None = None  # its line, with its place
     cause_kind: str | None = None
+    diverged: bool = False
+    # Its size. `workers` are its ranks times their OpenMP threads
+    nodes: int | None = None
+    cores: int | None = None
+    gpus: int | None = None
+    workers: int | None = None
+    run_seconds: float | None = None
+    energy_parts: list[str] = field(default_factory=list)
+    rate: float | None = None  # of its progress
+    rate_unit: str | None = None
+    progress_done: float | None = None
+    progress_total: float | None = None
+    merits: dict[str, float | None] = field(default_factory=dict)  # their last values. None: it was no number
+    merit_means: dict[str, float | None] = field(default_factory=dict)
+    time_split: dict[str, float | None] = field(default_factory=dict)
+    lines: dict[str, float] = field(default_factory=dict)  # the shares of its hottest, outside MPI
 
     @classmethod
     def of(cls, summary: Summary) -> Figures:
@@ -57,7 +76,15 @@ class Figures:
         for key in ("wasted_gpu_hours", "wasted_core_hours"):
             wasted = (getattr(each, key) or 0 for each in findings)
             values[key] = max(wasted, default=0 if summary.judged else None)
-        worst = min(findings, key=lambda each: SEVERITIES.index(each.severity), default=None)
+        # What says that the results are wrong or missing comes before any waste.
+        worst = min(
+            findings,
+            key=lambda each: (
+                each.about_efficiency or each.severity == "info",
+                SEVERITIES.index(each.severity),
+            ),
+            default=None,
+        )
         for key in ("rule", "severity", "message"):
             values[f"finding_{key}"] = getattr(worst, key, None)
         figures = cls(job.state, ending=job.ending, title=title_of(summary), **values)
@@ -74,7 +101,34 @@ class Figures:
                 n.cpu_seconds / n.seconds for n in summary.nodes if n.cpu_seconds is not None and n.seconds
             )
             figures.max_cpu_cores = max(timed, default=None)
+        figures._add_size(summary)
+        figures._add_results(summary)
         return figures
+
+    def _add_size(self, summary: Summary) -> None:
+        totals, seconds = summary.totals, summary.job.run_seconds
+        self.nodes, self.cores, self.run_seconds = len(summary.nodes), totals.cpu_cores_allocated, seconds
+        self.gpus = round(3600 * (totals.gpu_hours_held or 0) / seconds) if seconds else len(summary.gpus)
+        ranks = len({each.rank for each in summary.processes} - {None})
+        threads = max((team.threads for team in summary.teams if team.uses_openmp), default=1)
+        self.workers = max(ranks, 1) * threads if ranks or summary.teams else None
+        self.energy_parts = sorted(totals.energy_parts)
+
+    def _add_results(self, summary: Summary) -> None:
+        if progress := summary.progress:
+            self.rate, self.rate_unit = progress.per_second, progress.unit
+            self.progress_done, self.progress_total = progress.done, progress.total
+        every = summary.figures_of_merit
+        merits = sorted(every, key=lambda each: each.last is not None)[:_MOST_MERITS]
+        self.diverged = any(each.last is None and each.not_finite for each in every)
+        self.merits = {each.name: each.last for each in merits}
+        self.merit_means = {each.name: each.mean for each in merits if math.isfinite(each.mean or 0)}
+        self.time_split = summary.time_split or {}
+        self.lines = {
+            spot.place: spot.percent
+            for spot in leading_spots(summary)
+            if spot.file and not (spot.calls or "").startswith("MPI_")
+        }
 
     def quantity(self, key: str) -> Quantity:
         return FIGURES[key].quantity(getattr(self, key), self.short_of_cpu_time)
@@ -142,6 +196,15 @@ def _fits(value: Any, annotation: str) -> bool:
         return annotation.endswith("None")
     if annotation == "bool":
         return isinstance(value, bool)
+    if annotation.startswith("list"):
+        return isinstance(value, list) and all(isinstance(each, str) for each in value)
+    if annotation.startswith("dict"):
+        numbers = (
+            [each for each in value.values() if each is not None or "None" not in annotation]
+            if isinstance(value, dict)
+            else [None]
+        )
+        return all(isinstance(each, (int, float)) and abs(each) < math.inf for each in numbers)
     if annotation.startswith("str"):
         return isinstance(value, str)
     return type(value) in (int, float) and 0 <= value <= 2**64  # which NaN is not

@@ -10,6 +10,7 @@ from typing import Any
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.io_summary import FileServer, FileUsage, Io
 from omnistat_lite.analysis.publishing import INTERNAL, published
+from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.units import gpu_name, rate_words, show
 from omnistat_lite.job.facts import Component
 from omnistat_lite.journal.profile import Frame
@@ -446,6 +447,10 @@ class Hotspot:
     samples: int
     calls: str | None  # what the line had most often called
     parts: list[Part] = field(default_factory=list)  # of a line that has most of the time
+
+    @property
+    def place(self) -> str:
+        return frame_text(Frame(self.function or "", self.file or "", self.line or 0))
 
 
 @dataclass

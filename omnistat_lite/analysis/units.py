@@ -67,6 +67,11 @@ def _in_full(value: float) -> str:
     return f"{float(digits):.12g}e{int(power)}"
 
 
+def _merit(value: float) -> str:
+    """Write six significant digits, or all those before the point."""
+    return _in_full(round(value) if 1e6 <= abs(value) < 1e9 else float(f"{value:.6g}"))
+
+
 _WRITERS: dict[str, Callable[[float], str]] = {
     "brief": _brief,
     "bytes": _size,
@@ -79,6 +84,7 @@ _WRITERS: dict[str, Callable[[float], str]] = {
     "hours": number,
     "joules": lambda value: _scaled(value, 1000, ("J", "kJ", "MJ", "GJ", "TJ")),
     "joules as Wh": lambda value: _scaled(value / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh")),
+    "merit": _merit,
     "mhz": lambda value: _scaled(value, 1000, ("MHz", "GHz")),
     "percent": lambda value: "<1%" if 0 < value < 0.995 else f"{value:.0f}%",
     "percent more": lambda value: f"{_signed(value)}%",

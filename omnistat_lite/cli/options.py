@@ -55,6 +55,12 @@ config = click.option(
 pdf = click.option(
     "--pdf", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a PDF."
 )
+png = click.option(
+    "--png", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Also write pictures."
+)
+html = click.option(
+    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a web page."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 name = click.option(
     "--name", metavar="NAME", help="Label this recording, as one task of a workflow. See 'jobs --by name'."

@@ -24,12 +24,8 @@ if TYPE_CHECKING:
 @options.as_json
 @click.option("--accounting", is_flag=True, help="Print one line of key=value pairs instead, for a ledger.")
 @options.pdf
-@click.option(
-    "--png", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Also write pictures."
-)
-@click.option(
-    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a web page."
-)
+@options.png
+@options.html
 @options.data
 @options.job
 @options.attempt

@@ -1,160 +1,117 @@
-"""Runs side by side, with the change from the first to each of the others."""
+"""A comparison of any number of runs, as the content that every format draws, as text and as JSON."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, product
-from string import ascii_uppercase
-from typing import TextIO
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
 
 from rich.text import Text
 
-from omnistat_lite.analysis.figures import FIGURES
+from omnistat_lite.analysis.changes import Changes, LineChange, changes
+from omnistat_lite.analysis.listing import ListedJob
+from omnistat_lite.analysis.publishing import published
+from omnistat_lite.analysis.scaling import Study, study
+from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import Summary
-from omnistat_lite.analysis.title import title_of
-from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
-from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, moment
-from omnistat_lite.report.tables import Cell, Row, Section, Table
+from omnistat_lite.analysis.timeline import Timeline
+from omnistat_lite.analysis.units import Quantity
+from omnistat_lite.journal.profile import Frame
+from omnistat_lite.report import scaling
+from omnistat_lite.report.content import Content
+from omnistat_lite.report.listing import FORMAT, job_json
+from omnistat_lite.report.run_table import run_section
+from omnistat_lite.report.sections.words import first_few, some
+from omnistat_lite.report.side_by_side import change, compared, lettered
+from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 from omnistat_lite.report.text import print_sections
 
-TITLE = "Two runs compared"
-MOST_NAMES = 24
-_NO_CHANGE_KNOWN = Quantity(None, "")
-# Each has a title, a unit and the field that it shows.
-_OF_PHASES = (
-    ("Phases: duration", "seconds", "seconds"),
-    ("Phases: GPU energy", "joules as Wh", "energy_joules"),
-    ("Phases: GPU busy, mean", "percent", "gpu_utilization_percent"),
-    ("Phases: CPU cores, mean", "cores", "cpu_cores"),
-)
-_OF_MERITS = (("Figures of merit: last value", "", "last"), ("Figures of merit: mean", "", "mean"))
+MOST_ABREAST = 3  # runs that get a column each. Beyond that, each gets a row
 
 
-def change(before: Quantity, after: Quantity) -> Cell:
-    a, b = before.value, after.value
-    if a is None or b is None or not math.isfinite(b - a) or AT_LEAST in (before.mark, after.mark):
-        return _NO_CHANGE_KNOWN
-    if math.isclose(a, b, rel_tol=1e-4):
-        return "same"
-    if before.unit == "percent":
-        return Quantity(b - a, "points more")
-    if not a:
-        return "from 0"
-    relative = (b - a) / abs(a)
-    return Quantity(b / a, "times") if abs(relative) >= 9 else Quantity(100 * relative, "percent more")
+@dataclass
+class Comparison:
+    """Some runs, and what follows from setting them against each other."""
+
+    runs: Sequence[ListedJob]
+    reviews: Sequence[tuple[Summary, Timeline]]  # of each run, where they stand abreast
+    study: Study | None
+    left_out: dict[str, str]  # of the study, each with the reason
+    changes: Changes | None  # between two
+
+    @classmethod
+    def of(
+        cls,
+        runs: Sequence[ListedJob],
+        reviews: Sequence[tuple[Summary, Timeline]],
+        weak: bool = False,
+        merit: str | None = None,
+    ) -> Comparison:
+        changed = changes(reviews[0][0], reviews[1][0]) if len(reviews) == 2 else None
+        return cls(runs, reviews, *study(runs, weak, merit), changed)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the runs that stand abreast."""
+        summaries = lettered([summary for summary, _ in self.reviews])
+        return [f"{letter}: job {run.id}" for letter, run in zip(summaries, self.runs)]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "runs": [job_json(run) for run in self.runs],
+            "scaling": published(self.study.runs) if self.study else [],
+            "study": published(self.study),
+            "left_out": [{"job": job, "reason": reason} for job, reason in self.left_out.items()],
+            "changes": published(self.changes),
+        }
+
+    def content(self) -> Content:
+        count = len(self.runs)
+        name = "  ·  ".join(self.names) or some(run.title for run in self.runs if run.title)
+        content = Content(f"{'Two' if count == 2 else f'{count:,}'} runs compared", name)
+        if self.study:
+            content.lead = scaling.verdict(self.study)
+            content.sections.append(scaling.section(self.study))
+        sizes = {(run.figures.nodes, run.figures.cores, run.figures.gpus) for run in self.runs}
+        if self.left_out and (self.study or len(sizes) > 1):
+            lines = [f"Job {job}: {reason}." for job, reason in self.left_out.items()]
+            content.sections.append(Section("Left out of the scaling", lines=first_few(lines, "--json")))
+        if self.reviews:
+            described, whole, *others = compared(*(summary for summary, _ in self.reviews))
+            content.sections += [described, whole, *_changed(self.changes), *others]
+        else:
+            content.sections.append(run_section("Runs", "Job", self.runs, LOG_WIDTH))
+        return content
 
 
-def _row(name: str, values: Sequence[Quantity]) -> Row:
-    return Row([name, *values, *(change(values[0], each) for each in values[1:])])
-
-
-def _section(title: str, letters: Sequence[str], rows: Sequence[Row]) -> Section:
-    changes = [("Change", f"to {letter}") for letter in letters[1:]] if len(letters) > 2 else [("", "Change")]
-    headings = [("", ""), *(("", letter) for letter in letters), *changes]
-    lines = [f"The first {MOST_NAMES} of {len(rows):,}."] if len(rows) > MOST_NAMES else []
-    return Section(title, Table(headings, list(rows[:MOST_NAMES])), lines)
-
-
-def _totals(runs: Mapping[str, Summary]) -> Section:
-    values = {key: [each.of(run) for run in runs.values()] for key, each in FIGURES.items() if each.compared}
-    if not any(each.value for each in values["gpu_hours_held"]):
-        del values["gpu_hours_held"]
-    rows = {
-        key: _row(FIGURES[key].label, own) for key, own in values.items() if any(v.is_measured for v in own)
-    }
-    section = _section("Whole run", list(runs), list(rows.values()))
-    first, *others = parts = [sorted(run.totals.energy_parts) for run in runs.values()]
-    for place, (letter, own) in enumerate(zip(list(runs)[1:], others), 1 + len(parts)):
-        if first and own and first != own:
-            rows["energy_joules"].cells[place] = _NO_CHANGE_KNOWN
-            section.lines.append(
-                f"The energies do not compare: A's covers {', '.join(first)}; {letter}'s {', '.join(own)}."
-            )
-    for letter, run in runs.items():
-        if any(gpu.energy_estimated for gpu in run.gpus):
-            section.lines.append(f"{letter}'s GPU energy is an estimate, from power.")
-        if nodes_short_of_cpu_time(run):
-            section.lines.append(f"{letter}'s cores and CPU time are lower bounds. Its report says why.")
-    return section
-
-
-def _progress(runs: Mapping[str, Summary]) -> Iterator[Section]:
-    """Yield the section on the rates of runs that count the same thing."""
-    paced = [(run, run.progress) for run in runs.values() if run.progress and run.progress.per_second]
-    if len(paced) < len(runs) or len({progress.unit for _, progress in paced}) > 1:
+def _changed(found: Changes | None) -> Iterator[Section]:
+    if not found:
         return
-    unit, rates = paced[0][1].unit, [progress.per_second or 0 for _, progress in paced]
-    rows = [
-        _row(f"{unit.capitalize()} a second", [Quantity(rate, "rate") for rate in rates]),
-        Row(["Speed-up", *(Quantity(rate / rates[0], "rate") for rate in rates), *[""] * len(rates[1:])]),
-    ]
-    is_alike = len({frozenset(run.totals.energy_parts) for run, _ in paced}) == 1
-    energies = [
-        Quantity(run.totals.energy_joules / progress.made, "joules")
-        for run, progress in paced
-        if run.totals.energy_joules and progress.made and len(run.attempts) == 1
-    ]
-    lines = [f"This takes the {unit} of each run to be the same work."]
-    if is_alike and len(energies) == len(runs):
-        rows.append(_row(f"Energy for each {unit.removesuffix('s')}", energies))
-        lines.append("The energy is the whole run's, its start-up included.")
-    section = _section("Progress", list(runs), rows)
-    section.lines += lines
-    yield section
+    findings = {
+        "Went away": found.findings_gone,
+        "New in B": found.findings_new,
+        "Found in one run, but not checked in the other": found.findings_unchecked,
+    }
+    if lines := [f"{words}: {', '.join(rules)}." for words, rules in findings.items() if rules]:
+        yield Section("Findings", lines=lines)
+    if found.lines:
+        table = Table([("", "Line"), ("", "A"), ("", "B"), ("", "Change")], list(map(_line_row, found.lines)))
+        yield Section("Lines whose time changed most", table, ["Each has its share of the run's duration."])
 
 
-def _by_name(
-    kinds: Sequence[tuple[str, str, str]], runs: Mapping[str, Mapping[str, object]]
-) -> Iterator[Section]:
-    """Yield a section for each kind of figure, with the phases or figures of merit matched by name."""
-    names = dict.fromkeys(name for run in runs.values() for name in run)
-    for title, unit, field in kinds:
-        rows = []
-        for name in names:
-            values = [Quantity(getattr(run.get(name), field, None), unit) for run in runs.values()]
-            if any(each.is_measured for each in values):
-                rows.append(_row(name, values))
-        if rows:
-            yield _section(title, list(runs), rows)
+def _line_row(line: LineChange) -> Row:
+    times = [Quantity(each, "seconds") for each in (line.before_seconds, line.after_seconds)]
+    return Row(
+        [frame_text(Frame(line.function or "", line.file or "", line.line or 0)), *times, change(*times)]
+    )
 
 
-def _described(letter: str, summary: Summary) -> str:
-    job = summary.job
-    facts = [
-        f"job {job.id}" + (f" ({title_of(summary)})" if job.name else ""),
-        counted(len(summary.nodes), "node"),
-        counted(len(summary.gpus), "GPU") if summary.gpus else "",
-        f"started {moment(job.start)}",
-        job.state + ("" if job.state in ("finished", "unknown") else ", so its figures are partial"),
-        f"exit code {job.exit_code}" if job.exit_code else "",
-        "recorded by Omnistat, so its figures are those of whole nodes" if job.whole_nodes_only else "",
-    ]
-    return f"{letter}: {', '.join(filter(None, facts))}."
-
-
-def lettered(summaries: Sequence[Summary]) -> dict[str, Summary]:
-    """The runs by the letters that stand for them in tables and plots: A to Z, then AA."""
-    letters = ("".join(each) for length in count(1) for each in product(ascii_uppercase, repeat=length))
-    return dict(zip(letters, summaries))
-
-
-def compared(*summaries: Summary) -> list[Section]:
-    runs = lettered(summaries)
-    phases = {letter: {each.name: each for each in run.phase_totals()} for letter, run in runs.items()}
-    merits = {letter: {each.name: each for each in run.figures_of_merit} for letter, run in runs.items()}
-    return [
-        Section("Runs", lines=[_described(letter, run) for letter, run in runs.items()]),
-        _totals(runs),
-        *_progress(runs),
-        *_by_name(_OF_MERITS, merits),
-        *_by_name(_OF_PHASES, phases),
-    ]
-
-
-def print_comparison(a: Summary, b: Summary, file: TextIO) -> None:
-    out = Terminal(file)
-    out.paragraph(TITLE, "bold")
+def print_comparison(comparison: Comparison, file: TextIO) -> None:
+    out, content = Terminal(file), comparison.content()
+    out.paragraph(content.title, "bold")
     out.line(Text("=" * LOG_WIDTH, "dim"))
-    print_sections(out, compared(a, b))
+    for sentence in content.lead:
+        out.paragraph(sentence)
+    print_sections(out, content.sections)

@@ -30,6 +30,7 @@ class Content:
     tiles: list[Tile] = field(default_factory=list)
     facts: list[tuple[str, str]] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+    lead: list[str] = field(default_factory=list)  # sentences that stand in place of a verdict
 
 
 def compose(summary: Summary) -> Content:

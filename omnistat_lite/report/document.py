@@ -23,6 +23,7 @@ ENDLESS = 14_000.0  # points: about the longest page that PDF allows
 HEADING, BODY, STRONG = Type(10.5, ACCENT, bold=True), Type(8), Type(8, bold=True)
 QUIET, SMALL = Type(8, MUTED), Type(7, MUTED)
 _ROW, _BAR = 12.0, 3.5
+_MOST_ROWS = 56  # on a page
 
 
 class Document(FPDF):
@@ -50,9 +51,13 @@ class Document(FPDF):
         self._label(LEFT, self.h - 30, ROOM - 140, words, SMALL)
         self._label(RIGHT - 130, self.h - 30, 130, f"omnistat-lite  ·  page {self.page}", SMALL, "R")
 
-    def add_summary(self) -> None:
+    def add_summary(self, picture_height: float = 0) -> float:
+        """Leaves room for a picture on the first page, and returns its distance from the top."""
         content = self._content
         self._banner()
+        for sentence in content.lead:
+            self._paragraph(sentence, Type(9.5, bold=True))
+        picture_top, self.y = self.y + 4, self.y + picture_height
         if verdict := content.verdict:
             colour = ALERT if verdict.alarming else INK
             self._paragraph(verdict.ending, Type(9.5, colour, bold=True))
@@ -76,7 +81,10 @@ class Document(FPDF):
             self._tiles(content.tiles[first : first + 4])
         self._facts(content.facts)
         for section in content.sections:
+            if content.verdict and self.page == 1 and self.h == HEIGHT and not section.is_brief:
+                self.add_page()
             self._section(section)
+        return picture_top
 
     def leave_room_for_plots(self, heights: Sequence[float], left_out: str) -> list[tuple[int, float]]:
         """Returns where each row of plots goes, as a page's index and the distance from its top."""
@@ -194,9 +202,12 @@ class Document(FPDF):
 
     def _section(self, section: Section) -> None:
         rows = len(section.table.rows) + 2 if section.table else 0
-        self._heading(section.title, _ROW * min(rows, 20) + 10 * min(len(section.lines), 2))
-        if section.table:
-            self._table(section.table)
+        self._heading(section.title, _ROW * min(rows, _MOST_ROWS + 2) + 10 * min(len(section.lines), 2))
+        if table := section.table:
+            for first in range(0, len(table.rows), _MOST_ROWS):
+                self._table(Table(table.headings, table.rows[first : first + _MOST_ROWS]))
+            for row in (row for row in table.rows if row.remark):
+                self._paragraph(f"{row.cells[0]}: {row.remark}", SMALL)
         for line in section.lines:
             self._paragraph(line, SMALL if section.table else BODY)
 

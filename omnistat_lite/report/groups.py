@@ -63,6 +63,8 @@ def print_groups(jobs: Sequence[ListedJob], file: TextIO) -> None:
     for name, tasks in _by_name(jobs).items():
         group = _group(name, tasks)
         failures = f", {group['failed']:,} failed ({some(group['failures'])})" if group["failed"] else ""
+        if diverged := [task.id for task in tasks if task.figures.diverged]:
+            failures += f", {len(diverged):,} diverged ({some(diverged)})"
         title = f"{name or 'No name'}: {counted(len(tasks), 'task')}{failures}"
         lines = [*_waste(group, tasks), group["advice"]]
         print_sections(out, [Section(title, without_blank_columns(spread_table(tasks)), lines)])

@@ -18,6 +18,7 @@ from omnistat_lite.analysis.summary import SEVERITIES
 from omnistat_lite.analysis.units import Quantity, as_time, counted, show
 from omnistat_lite.config.settings import Thresholds
 from omnistat_lite.logs.kinds import VAGUE
+from omnistat_lite.report.run_table import outcome, run_section
 from omnistat_lite.report.sections.words import first_few, some
 from omnistat_lite.report.tables import Cell, Row, Section, Table, two_lines
 from omnistat_lite.report.terminal import Terminal
@@ -29,7 +30,18 @@ _MOST_CAUSES = 2
 _PARTICULARS = re.compile(r"'[^']*'|\S*[\d/]\S*")
 _HEADINGS = {key: two_lines(FIGURES[key].heading) for key in NOTICEABLE}
 _HEADINGS["gpu_utilization_percent"] = ("GPU", "busy")  # here no title says that it is the GPUs'
-_PUBLISHED = ("state", *NOTICEABLE, "memory_allocated_bytes", "ending")
+_PUBLISHED = (
+    "state",
+    *NOTICEABLE,
+    "memory_allocated_bytes",
+    "ending",
+    "diverged",
+    "nodes",
+    "cores",
+    "gpus",
+    "rate",
+    "rate_unit",
+)
 
 
 def _rows(jobs: Sequence[ListedJob], fold_arrays: bool) -> list[list[ListedJob]]:
@@ -41,15 +53,17 @@ def _rows(jobs: Sequence[ListedJob], fold_arrays: bool) -> list[list[ListedJob]]
     return list(rows.values())
 
 
-def _outcome(job: ListedJob) -> str:
-    ending, code = job.figures.ending, job.job.exit_code
-    if ending == "failed" and code:
-        return f"exit {code}"
-    return job.figures.state if ending in (None, "unknown", "completed") else str(ending)
-
-
 def _worst(tasks: Sequence[ListedJob]) -> ListedJob | None:
-    return next((t for level in SEVERITIES for t in tasks if t.figures.finding_severity == level), None)
+    """The task whose finding matters most. One that failed or diverged comes before any that only wasted."""
+    found = [task for task in tasks if task.figures.finding_severity in SEVERITIES]
+    return min(
+        found,
+        key=lambda task: (
+            not (task.failed or task.figures.diverged),
+            SEVERITIES.index(task.figures.finding_severity),
+        ),
+        default=None,
+    )
 
 
 def _causes(tasks: Sequence[ListedJob]) -> list[list[ListedJob]]:
@@ -67,7 +81,7 @@ def _cause_words(tasks: Sequence[ListedJob]) -> str:
     return f"{counted(len(tasks), 'task')} ({some(task.id for task in tasks)}): {tasks[0].figures.cause}"
 
 
-def _job_json(job: ListedJob) -> dict[str, Any]:
+def job_json(job: ListedJob) -> dict[str, Any]:
     figures, last = asdict(job.figures), job.recordings[-1]
     finding = {key: figures[f"finding_{key}"] for key in ("rule", "severity", "message")}
     return {
@@ -82,6 +96,7 @@ def _job_json(job: ListedJob) -> dict[str, Any]:
         "summarized": job.summarised,
         **{key: value for key, value in figures.items() if key in _PUBLISHED},
         "finding": finding if finding["rule"] else None,
+        "figures_of_merit": [{"name": name, "last": last} for name, last in job.figures.merits.items()],
         "cause": job.figures.cause,
         "cause_kind": job.figures.cause_kind,
     }
@@ -99,7 +114,7 @@ def _array_json(tasks: Sequence[ListedJob], limits: Thresholds) -> dict[str, Any
         ],
         "outliers": [asdict(each) for each in outliers(tasks)],
         "advice": request_advice(tasks, limits),
-        "tasks": [_job_json(task) for task in tasks],
+        "tasks": [job_json(task) for task in tasks],
     }
 
 
@@ -108,7 +123,7 @@ def listing_json(jobs: Sequence[ListedJob], limits: Thresholds, *, fold_arrays: 
     return {
         "format": FORMAT,
         "jobs": [
-            _array_json(row, limits) if fold_arrays and row[0].array else _job_json(row[0]) for row in rows
+            _array_json(row, limits) if fold_arrays and row[0].array else job_json(row[0]) for row in rows
         ],
     }
 
@@ -119,7 +134,7 @@ def _job_row(job: ListedJob) -> tuple[list[Cell], str]:
     spun = job.figures.gpu_spinning_percent or 0
     spinning = f"GPUs only spun for {show(spun, 'percent')}" if spun >= 1 else ""
     origin = "by Omnistat: whole nodes" if job.job.whole_nodes_only else ""
-    return [job.id, _outcome(job), *figures], "  ".join(filter(None, (attempts, origin, spinning)))
+    return [job.id, outcome(job), *figures], "  ".join(filter(None, (attempts, origin, spinning)))
 
 
 def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[Cell], str]:
@@ -127,6 +142,8 @@ def _array_row(tasks: Sequence[ListedJob]) -> tuple[list[Cell], str]:
     failed, states = sum(task.failed for task in tasks), {task.figures.state for task in tasks}
     state = next((each for each in ("running", "unknown") if each in states), "finished")
     remark = f"median of {counted(len(tasks), 'task')}"
+    if diverged := [task.id for task in tasks if task.figures.diverged]:
+        remark, state = f"{remark}, of which {some(diverged)} diverged", f"{len(diverged):,} diverged"
     if (summarised := sum(task.summarised for task in tasks)) < len(tasks):
         remark += f", {summarised:,} summed up"
     return [str(tasks[0].array), f"{failed:,} failed" if failed else state, *medians], remark
@@ -158,18 +175,23 @@ def print_listing(jobs: Sequence[ListedJob], file: TextIO, *, fold_arrays: bool)
             out.paragraph(cause, "yellow", Text(INDENT), hang=2)
 
 
-def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) -> None:
+def print_runs(jobs: Sequence[ListedJob], file: TextIO, sorted_by: str) -> None:
+    out = Terminal(file)
+    print_sections(out, [run_section(f"Jobs by {sorted_by}", "Job", jobs, out.width, sorted_by)])
+
+
+def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO, sorted_by: str = "") -> None:
     out, name = Terminal(file), tasks[0].title
     out.paragraph(f"Array {tasks[0].array}" + (f": {name}" if name else ""), "bold")
-    states = Counter("failed" if task.failed else task.figures.state for task in tasks)
+    states = Counter("failed" if task.failed else outcome(task) for task in tasks)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     out.paragraph(f"{counted(len(tasks), 'task')} recorded: {tally}.", lead=Text(INDENT))
     failures = [
-        f"{task.id}: {_outcome(task)}"
+        f"{task.id}: {outcome(task)}"
         + (f" ({task.job.interruption})" if task.job.interruption else "")
         + (f" after {show(task.figures.seconds, 'seconds')}" if task.figures.seconds else "")
         for task in tasks
-        if task.failed
+        if task.failed or task.figures.diverged
     ]
     odd = [
         f"{each.task}: {' '.join(_HEADINGS[each.figure]).strip()} {show(each.value, unit)}, "
@@ -191,7 +213,7 @@ def print_array(tasks: Sequence[ListedJob], limits: Thresholds, file: TextIO) ->
         )
     if findings:
         sections.append(Section("Each task's worst finding", lines=findings))
-    print_sections(out, sections)
+    print_sections(out, [run_section("Tasks", "Task", tasks, out.width, sorted_by), *sections])
 
 
 def _of_spread(tasks: Sequence[ListedJob], pick: str) -> list[Quantity]:

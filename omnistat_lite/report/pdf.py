@@ -24,12 +24,21 @@ def write_pdf(summary: Summary, timeline: Timeline, path: Path, progress: Progre
 
 
 def write_document(
-    content: Content, timeline: Timeline, left_out: str, path: Path, progress: Progress | None
+    content: Content,
+    timeline: Timeline,
+    left_out: str,
+    path: Path,
+    progress: Progress | None,
+    lead: bytes | None = None,
 ) -> None:
-    """Writes the pages with room left for the plots, over which PDFium lays a figure for each page."""
+    """Writes the pages with room left for the plots, over which PDFium lays a figure for each page.
+
+    `lead` is a PDF whose one page goes to the top of the first.
+    """
     advance = progress or (lambda done, total: None)
     document, rows = Document(content), chart_rows(timeline, ROOM)
-    document.add_summary()
+    picture = pypdfium2.PdfDocument(lead) if lead else None
+    picture_top = document.add_summary(picture[0].get_height() if picture else 0)
     places = document.leave_room_for_plots(list(map(row_height, rows)), left_out)
     by_page: dict[int, list[Row]] = {}
     tops: dict[int, float] = {}
@@ -42,14 +51,23 @@ def write_document(
         drawn = as_pdf(timeline, by_page.values(), ROOM, lambda done: advance(done + 1, steps))
         figures = pypdfium2.PdfDocument(drawn)
         for number, (index, top) in enumerate(tops.items()):
-            page, figure = pages[index], figures.page_as_xobject(number, pages).as_pageobject()
-            bottom = page.get_height() - top - figures[number].get_height()
-            figure.transform(pypdfium2.PdfMatrix().translate(LEFT, bottom))
-            page.insert_obj(figure)
-            page.gen_content()
+            _lay(figures, number, pages, index, top)
+    if picture:
+        _lay(picture, 0, pages, 0, picture_top)
     with replacing(path) as file:
         pages.save(whole := io.BytesIO())
         file.write(whole.getvalue())
+
+
+def _lay(
+    figures: pypdfium2.PdfDocument, number: int, pages: pypdfium2.PdfDocument, index: int, top: float
+) -> None:
+    page, figure = pages[index], figures.page_as_xobject(number, pages).as_pageobject()
+    figure.transform(
+        pypdfium2.PdfMatrix().translate(LEFT, page.get_height() - top - figures[number].get_height())
+    )
+    page.insert_obj(figure)
+    page.gen_content()
 
 
 def write_summary_picture(content: Content, path: Path) -> None:

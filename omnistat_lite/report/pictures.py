@@ -84,7 +84,7 @@ def as_pdf(
 ) -> bytes:
     """A PDF whose pages hold nothing but these rows of the timeline's charts."""
     file = io.BytesIO()
-    with _own_settings(timeline), PdfPages(file) as pdf:
+    with own_settings(_names_in(timeline)), PdfPages(file) as pdf:
         for done, rows in enumerate(pages, 1):
             pdf.savefig(_figure(rows, width), facecolor="none")
             advance(done)
@@ -93,7 +93,7 @@ def as_pdf(
 
 def write_picture(panel: Panel, timeline: Timeline, caption: str, path: Path) -> None:
     """Writes the chart of one panel, in the format that the file's extension names."""
-    with _own_settings(timeline, caption):
+    with own_settings(_names_in(timeline) + caption):
         chart = Chart(panel, timeline, _PICTURE_WIDTH - _LABELS, 150)
         figure = _figure([[chart]], _PICTURE_WIDTH, caption)
         with replacing(path) as file:
@@ -117,13 +117,16 @@ def _figure(rows: Sequence[Row], width: float, caption: str = "") -> Figure:
     return figure
 
 
-def _own_settings(timeline: Timeline, caption: str = "") -> AbstractContextManager[None]:
-    """Our style in place of the user's matplotlibrc, with fonts for every name that the plots may show."""
+def _names_in(timeline: Timeline) -> str:
     names = [name for panel in timeline.panels for name in (panel.title, *panel.columns)]
-    names += [name for _, _, name in timeline.phases]
+    return "".join([*names, *(name for _, _, name in timeline.phases)])
+
+
+def own_settings(text: str) -> AbstractContextManager[None]:
+    """Our style in place of the user's matplotlibrc, with fonts for all the text that the plots may show."""
     settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     settings.update(_STYLE)
-    families = fonts.families("".join(names) + caption)
+    families = fonts.families(text)
     # TrueType (42) reads best on a screen, but only outlines (3) can embed whatever font a machine has.
     settings.update({"font.family": families, "pdf.fonttype": 42 if len(families) == 1 else 3})
     return matplotlib.rc_context(settings)

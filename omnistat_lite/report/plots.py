@@ -59,7 +59,7 @@ def _level(panel: Panel) -> str | None:
     low, high = _extremes(panel)
     slack = _FLAT * abs(high) if panel.unit else 0  # any change in a figure of merit may matter
     if high - low <= slack:
-        return f"at {show(high if panel.unit else float(f'{high:.7g}'), panel.unit)}"
+        return f"at {show(high, panel.unit or 'merit')}"
     return f"under {show(high, panel.unit)}" if high < _NEGLIGIBLE.get(panel.unit, -np.inf) else None
 
 

@@ -23,6 +23,7 @@ class Row:
     strong: bool = False
     parts: dict[int, float] = field(default_factory=dict)  # of a stacked bar: each figure's colour and share
     owners: list[str] = field(default_factory=list)  # in a row of extremes, whose each figure is
+    remark: str = ""  # a line beneath it
 
     @property
     def texts(self) -> list[str]:
@@ -44,6 +45,7 @@ class Section:
     title: str
     table: Table | None = None
     lines: list[str] = field(default_factory=list)  # sentences beneath the table
+    is_brief: bool = False  # it may share the first page with the verdict
 
 
 @dataclass

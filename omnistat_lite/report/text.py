@@ -171,10 +171,13 @@ def print_table(out: Terminal, table: Table) -> None:
     if max(names) > fitting:  # a long name gets a line of its own, so that the figures keep theirs
         shortened = [[" " * fitting if n > fitting else row[0], *row[1:]] for n, row in zip(names, rows)]
         lines = out.aligned(shortened, room)
-    for row, name, line, style in zip(rows, names, lines, styles):
+    remarks = ["" for _ in headings] + [row.remark for row in table.rows]
+    for row, name, line, style, remark in zip(rows, names, lines, styles, remarks):
         if name > fitting:
             out.paragraph(row[0], lead=Text(INDENT))
         out.line(Text(INDENT + line, style))
+        if remark:
+            out.paragraph(remark, "yellow", Text(2 * INDENT), hang=2)
 
 
 def _stacked(parts: dict[int, float]) -> str:

@@ -254,7 +254,7 @@ def test_too_many_names_keep_the_totals_exact_and_no_figure_wrong(source):
     blocks = (block.packed_tables()[1] for each in profiles.values() for block in each)
     rows = [Rows(names[0][1:], *table[1:]) for names, table in blocks] * (source == "profiles")
     job = Job("1", "ada", "slurm", {"a": Allocation()}, launched_ms=START, start_ms=START, end_ms=END)
-    found = SimpleNamespace(read=lambda node, kernels=False: rows * kernels)
+    found = SimpleNamespace(read=lambda node, kernels=False: rows * kernels, file_rows=lambda node: ())
     *named, other = summarize(reader, [job], profiles=found)[0].kernels
     assert (len(named), other.count + sum(each.count for each in named)) == (1000, sum(truth.values()))
     for each in named:

@@ -38,6 +38,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # Run as they stand, on recorded jobs: what they must print or put in a CSV file, and the files that they must leave.
 ON_A_RECORDING = {
     ("comparing", "jobs --job"): (r'(?s)1235.*"id": "1234"',),
+    ("comparing", "--csv"): (r"(?s)merit_cells_per_second.*1235.*4100000000",),
     ("comparing", "compare"): (r"cells_per_second", "both.pdf"),
     ("kernels", "sum by (kernel)"): (r"(?s)gemm.* 3000000",),
     ("kernels", "export --kernels"): (r"gemm", "kernels.csv"),

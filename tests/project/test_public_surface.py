@@ -15,7 +15,9 @@ from support.tool import CHECKOUT
 
 import omnistat_lite
 from omnistat_lite import cli, metrics
+from omnistat_lite.analysis.changes import Changes
 from omnistat_lite.analysis.publishing import INTERNAL
+from omnistat_lite.analysis.scaling import ScaledRun, Study
 from omnistat_lite.analysis.summary import Summary
 from omnistat_lite.api import OpenJob
 from omnistat_lite.config.load import load_settings
@@ -82,6 +84,11 @@ def output_keys(tool):
         )
     yield from printed_keys(json.loads(tool("jobs", "--json").stdout), "jobs")
     yield from printed_keys(json.loads(tool("jobs", "--by", "name", "--json").stdout), "jobs")
+    yield from (f"compare.{key}" for key in json.loads(tool("compare", "9", "--json").stdout))
+    for key, kind in (("scaling", ScaledRun), ("study", Study), ("changes", Changes)):
+        yield from declared_keys(kind, f"compare.{key}")
+    columns = tool("jobs", "--csv").stdout.splitlines()[0].split(",")
+    yield from (f"jobs-csv.{column}" for column in columns if not column.startswith("merit_"))
     yield from (f"accounting.{key}" for key in re.findall(r"(\w+)=", tool("report", "--accounting").stdout))
     for name, flags in (("export", []), ("export-kernels", ["--kernels"])):
         header = tool("export", "--job", job, *flags).stdout.splitlines()[0]

@@ -5,13 +5,14 @@ from datetime import timedelta
 
 import pytest
 from pypdf import PdfReader
-from support.summaries import START, frame, made_up_summary, made_up_timeline
+from support.summaries import START, comparison_of, frame, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.overlay import overlay
 from omnistat_lite.analysis.summary import Merit, PhaseUsage
 from omnistat_lite.analysis.units import Quantity
-from omnistat_lite.report.comparison import change, compared, print_comparison
-from omnistat_lite.report.comparison_pdf import write_comparison_pdf
+from omnistat_lite.report.comparison import print_comparison
+from omnistat_lite.report.comparison_files import write_pdf
+from omnistat_lite.report.side_by_side import change, compared
 
 ODD_NAME = r"[b]$\frac$"
 
@@ -64,12 +65,12 @@ def test_each_of_many_runs_is_set_against_the_first():
 
 def test_text_and_pdf_hold_the_same_rows(tmp_path):
     runs, text = two_runs(), io.StringIO()
-    print_comparison(*runs, text)
+    print_comparison(comparison_of(*runs), text)
     assert max(map(len, text.getvalue().splitlines())) <= 80
     timelines = [made_up_timeline(run, 20) for run in runs]
     for timeline in timelines:
         timeline.panels = timeline.panels[:1]
-    write_comparison_pdf(runs, timelines, tmp_path / "both.pdf")
+    write_pdf(comparison_of(*runs, timelines=timelines), tmp_path / "both.pdf")
     drawn = " ".join(" ".join(page.extract_text() for page in PdfReader(tmp_path / "both.pdf").pages).split())
     for row in (
         "Duration 1 h 40 min 50 min -50%",
@@ -95,7 +96,7 @@ def test_the_pdf_keeps_titles_whole_and_leaves_out_what_is_flat_in_both_runs(tmp
         for panel, level in ((cpu, cores), (memory, 1024)):
             panel.mean = panel.low = panel.high = panel.mean * 0 + level
         timeline.panels = [cpu, memory]
-    write_comparison_pdf(runs, timelines, tmp_path / "both.pdf")
+    write_pdf(comparison_of(*runs, timelines=timelines), tmp_path / "both.pdf")
     drawn = " ".join(" ".join(page.extract_text() for page in PdfReader(tmp_path / "both.pdf").pages).split())
     assert "Reading, pipes and sockets included" in drawn
     assert "not plotted: Memory at 1 KiB." in drawn

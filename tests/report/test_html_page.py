@@ -6,9 +6,10 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 from support.browser import Browser
 from support.summaries import GIB, START, made_up_summary, made_up_timeline
+from support.waiting import wait_for
 
 from omnistat_lite.analysis.finding import Finding
-from omnistat_lite.analysis.summary import PhaseUsage, ProcessUsage
+from omnistat_lite.analysis.summary import Merit, PhaseUsage, ProcessUsage
 from omnistat_lite.analysis.timeline import Panel, Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.report.content import compose
@@ -244,30 +245,142 @@ def test_values_come_by_keyboard_and_plots_have_names(many):
     assert shown(many)[:2] == ["node2", "1"]
 
 
-def test_on_a_phone_a_tap_gives_the_value_and_tables_keep_their_names(many):
-    many.execute_cdp_cmd(
-        "Emulation.setDeviceMetricsOverride",
-        {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": True},
+@pytest.fixture
+def phone(many):
+    metrics = {"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": True}
+    many.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    many.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    many.refresh()
+    many.settle()
+    yield many
+    many.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": False})
+    many.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_on_a_phone_a_tap_gives_the_value_and_tables_keep_their_names(phone):
+    phone.tap("#fom .frame", 0.03)
+    assert phone.find("#tooltip").text.endswith("loss: 0.002")
+    moved = phone.execute_script(
+        """const table = arguments[0], left = () => [...table.querySelector("tr").cells].map((c) => c.getBoundingClientRect().left);
+        const before = left(); table.scrollLeft = 150; return left().map((x, i) => before[i] - x)""",
+        phone.find(".table"),
     )
-    try:
+    assert moved[:2] == [0, 150]
+
+
+def test_a_table_says_so_just_when_it_has_more_columns_than_fit(phone):
+    signs = phone.execute_script(
+        """return [...document.querySelectorAll(".table")].map((each) =>
+            [each.firstChild.offsetWidth > each.offsetWidth + 1, each.previousSibling.checkVisibility()])"""
+    )
+    assert {tuple(each) for each in signs} == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize("row", [0, 7, 23])
+def test_a_tap_on_a_heat_maps_cell_or_name_opens_that_gpu(phone, row):
+    node, card = f"node{row // 2 + 1}", str(row % 2)
+    name = f"#gpu_power .names button[title='{node} GPU {card}']"
+    cell = "#gpu_power .heat .frame"
+    for tap in (
+        (cell, 0.02, (row + 0.2) / 24),
+        (cell, 0.7, (row + 0.8) / 24),
+        (name, 0.95, 0.2),
+        (name, 0.1, 0.8),
+    ):
+        phone.tap(*tap)
+        assert shown(phone)[:2] == [node, card], tap
+        phone.execute_script("byId('whole-job').click()")
+
+
+def flame_page(browser, page):
+    timeline = timeline_of(summary := made_up_summary(1, 1), "cpu")
+    timeline.flame = {("app", "main"): 997, ("app", "rare " + "and long " * 12): 3}
+    write_html(summary, timeline, page)
+    browser.open(page)
+    browser.execute_script("await flameDrawn")
+    return f"rare {'and long ' * 12}: <1%"
+
+
+def test_a_narrow_box_of_the_flame_graph_is_read_in_full_by_touch(phone, page):
+    words = flame_page(phone, page)
+    phone.tap("#flame button[title='app: 100%']")
+    phone.tap("#flame-calls button:last-child")
+    assert phone.find("#flame-box").text == words
+    assert phone.execute_script("return document.body.scrollWidth <= document.body.clientWidth")
+
+
+def test_a_narrow_box_of_the_flame_graph_is_read_in_full_by_keyboard(browser, page):
+    words = flame_page(browser, page)
+    browser.find("#flame [tabindex='0']").send_keys(Keys.DOWN)
+    assert browser.find("#flame-box").text == "main: 100%"
+    browser.press(Keys.RIGHT, Keys.ENTER)
+    assert browser.find("#flame-box").text == browser.switch_to.active_element.accessible_name == words
+    assert browser.switch_to.active_element.size["width"] == browser.find("#flame").size["width"]
+
+
+def test_the_bar_of_controls_hides_no_values(many):
+    many.execute_script("byId('cpu').querySelector('.frame').scrollIntoView(); scrollBy(0, 160)")
+    bar = many.execute_script("return byId('controls').getBoundingClientRect().bottom")
+    assert many.execute_script("return byId('cpu').querySelector('.frame').getBoundingClientRect().top") < 0
+    many.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", "x": 500, "y": bar + 10})
+    assert many.find("#tooltip").is_displayed()
+    assert many.execute_script("return byId('tooltip').getBoundingClientRect().top") >= bar - 1
+
+
+@pytest.mark.parametrize("way_back", ["history.back()", "scrollTo(0, 0)"])
+def test_a_link_works_again_and_takes_the_focus_along(many, way_back):
+    for _ in range(2):
+        many.find_element("link text", "late").send_keys(Keys.ENTER)
         many.settle()
-        frame = many.find("#fom .frame")
-        box = many.execute_script(
-            "arguments[0].scrollIntoView({block: 'center'}); return arguments[0].getBoundingClientRect()",
-            frame,
-        )
-        for kind, points in (("touchStart", [{"x": box["x"] + 8, "y": box["y"] + 50}]), ("touchEnd", [])):
-            many.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        assert is_in_sight(many, "#over-time") and shown(many)[2].startswith("1 h 6 min")
+        assert many.press(Keys.TAB).get_attribute("id") == "node"
+        many.execute_script(way_back)
+        wait_for(lambda: not is_in_sight(many, "#over-time"), "the way back")
+
+
+def test_every_phase_is_reached_by_tab_and_a_link_shows_all_its_rounds(browser, page):
+    summary = made_up_summary(1, 0)
+    summary.phases = [PhaseUsage("save", START, summary.job.end, 2)]
+    timeline = timeline_of(summary, "cpu", "memory")
+    timeline.phases = [(0, 1000, "train"), (1000, 1001, "save"), (1001, 1002, "test"), (4000, 4001, "save")]
+    write_html(summary, timeline, page)
+    browser.open(page)
+    browser.execute_script("byId('all-time').focus()")
+    assert [browser.press(Keys.TAB).get_attribute("title") for _ in range(4)] == [
+        "train",
+        "save",
+        "test",
+        "save",
+    ]
+    assert browser.find("#tooltip").text.startswith("save: 1 h 6 min 40 s")
+    assert browser.press(Keys.ENTER).get_attribute("title") == "save"
+    browser.find_element("link text", "save").click()
+    assert spans(browser)[0] == pytest.approx([1000, 4001], abs=5)
+
+
+def test_a_figure_of_merit_has_the_same_digits_in_the_table_and_the_plot(browser, page):
+    summary, values = made_up_summary(1, 0), np.array([[1e4], [1 / 3]])
+    summary.figures_of_merit = [Merit("loss", 2, 1 / 3, 5000, 1 / 3, 1e4)]
+    panel = Panel("fom", "loss", "", "merit", np.array([10, 900]), ["loss"], values, values, values)
+    write_html(summary, Timeline(5400, [panel]), page)
+    browser.open(page)
+    assert browser.hover("#fom .lines", 0.9)[1] == "loss: 0.333333"
+    assert "loss 0.333333 " in browser.find("[aria-label='Figures of merit']").text
+
+
+def test_a_damaged_address_shows_the_whole_job(many, page):
+    for address in (
+        "from=12abc&to=99",
+        "from=9&to=",
+        "from=1e999",
+        "from=-5&to=NaN",
+        "from=70&to=7",
+        "%&=&node=x&gpu=9",
+    ):
+        many.get("data:,")
+        many.get(f"{page.as_uri()}#{address}")
         many.settle()
-        assert many.find("#tooltip").text.endswith("loss: 0.002")
-        moved = many.execute_script(
-            """const table = arguments[0], left = () => [...table.querySelector("tr").cells].map((c) => c.getBoundingClientRect().left);
-            const before = left(); table.scrollLeft = 150; return left().map((x, i) => before[i] - x)""",
-            many.find(".table"),
-        )
-        assert moved[:2] == [0, 150]
-    finally:
-        many.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        assert shown(many) == ["", "", "0 s to 1 h 30 min"], address
 
 
 @pytest.mark.parametrize("off_centre", [-6, 0, 6])

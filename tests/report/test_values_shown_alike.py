@@ -25,7 +25,8 @@ def seeded_values():
 def test_the_script_writes_each_value_as_python_does():
     values = seeded_values()
     cases = [(value, unit) for unit in PLOTTED_UNITS for value in values]
-    cases += [(float(f"{value:.4g}"), "") for value in values]  # a plot holds four digits
+    cases += [(float(f"{value:.10g}"), "") for value in values]  # as a tick
+    cases += [(value, "merit") for value in (*values, 1 / 3, 1234567.8, 123456.5, -1e-7 / 3)]
     cases += [
         (value, "seconds") for value in values if 0.1 <= value < 3599
     ]  # beyond, an axis keeps its seconds

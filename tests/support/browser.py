@@ -61,6 +61,28 @@ class Browser(webdriver.Chrome):
         actions.w3c_actions.key_action.pause()
         return actions
 
+    def tap(self, selector: str, across: float = 0.5, down: float = 0.5) -> None:
+        """Touches an element as a finger does, which covers several pixels."""
+        target = self.find(selector)
+        self.execute_script("arguments[0].scrollIntoView({block: 'center'})", target)
+        self.settle()
+        box = self.execute_script("return arguments[0].getBoundingClientRect()", target)
+        point = {
+            "x": box["x"] + across * box["width"],
+            "y": box["y"] + down * box["height"],
+            "radiusX": 10,
+            "radiusY": 10,
+        }
+        for kind, points in (("touchStart", [point]), ("touchEnd", [])):
+            self.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        self.settle()
+
+    def press(self, *keys: str):
+        """Returns the element that then has the focus."""
+        ActionChains(self).send_keys(*keys).perform()
+        self.settle()
+        return self.switch_to.active_element
+
     def hover(self, selector: str, across: float, down: float = 0.5) -> list[str]:
         self.point(selector, across, down).perform()
         self.settle()

@@ -63,6 +63,9 @@ class MemoryProfiles:
             ).packed_tables()
             yield Rows(names[1:], times, values)
 
+    def file_rows(self, node):
+        return ()
+
 
 class Run:
     """An hour, unless said, on nodes of 16 cores and 64 GiB.

@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from omnistat_lite.analysis import summary as s
+from omnistat_lite.analysis.headline import Figures
+from omnistat_lite.analysis.listing import ListedJob
 from omnistat_lite.analysis.timeline import Panel, Timeline
+from omnistat_lite.job.facts import Job
+from omnistat_lite.job.folder import NO_FOLDER, Recording
+from omnistat_lite.report.comparison import MOST_ABREAST, Comparison
 
 GIB = 2**30
 START = datetime(2025, 3, 4, 9, 30, tzinfo=timezone.utc)
@@ -114,6 +119,17 @@ def made_up_timeline(summary: s.Summary, buckets: int = 400) -> Timeline:
         mean[(progress > 0.6) & (progress < 0.65), : len(names) // len(nodes)] = np.nan
         panels.append(Panel(key, title, unit, scope, middles, names, mean, mean * 0.94, mean * 1.04, limit))
     return Timeline(summary.job.seconds, panels)
+
+
+def comparison_of(*summaries, timelines=None, **options):
+    runs = []
+    for each in summaries:
+        job = Job(each.job.id, "ada", "slurm", {}, name=each.job.name, exit_code=each.job.exit_code)
+        runs.append(ListedJob([Recording(NO_FOLDER, job)], Figures.of(each), True, job.id, None))
+    timelines = timelines or [Timeline(each.job.seconds, []) for each in summaries]
+    return Comparison.of(
+        runs, list(zip(summaries, timelines)) if len(runs) <= MOST_ABREAST else [], **options
+    )
 
 
 def frame(panel, grid="mean"):

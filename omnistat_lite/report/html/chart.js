@@ -55,7 +55,8 @@ class Chart {
     const { members, panel, job } = this;
     const neighbours = Math.ceil(members.length / job.mostHeatRows);
     this.rows = leastTypical(this.read, members.length, neighbours, this.middle.mean, panel.top).map((i) => members[i]);
-    const pitch = Math.min(14, Math.floor(256 / this.rows.length));
+    const tall = matchMedia("(pointer: coarse), (max-width: 720px)").matches ? 24 : 14; // a finger needs more
+    const pitch = Math.min(tall, Math.floor((tall * 256) / 14 / this.rows.length));
     const { ticks } = this.scaleFor([this.extremes]);
     const [low, high] = [ticks[0], ticks.at(-1)];
     this.canvas = Object.assign(element("canvas", ""), { width: panel.times.length, height: this.rows.length });
@@ -72,13 +73,15 @@ class Chart {
       const label = element("button", "", [cut(member.name, 16)], { top: `${(row + 0.5) * pitch}px` });
       return Object.assign(label, { title: member.name, tabIndex: -1, onclick: () => this.open(member) });
     });
-    this.heat.names.append(...labels.filter((_, row) => row % Math.ceil(14 / pitch) === 0));
+    const stride = Math.ceil(14 / pitch);
+    this.heat.names.style.setProperty("--pitch", `${stride * pitch}px`);
+    this.heat.names.append(...labels.filter((_, row) => row % stride === 0));
     const scale = element("i", "swatch scale", [], { background: `linear-gradient(90deg, ${job.shades})` });
     const merged = neighbours > 1 ? `each row is the least typical of ${neighbours} neighbours; ` : "";
     this.heatKey = element("div", "key", [
       entry(show(low, panel.unit), scale, show(high, panel.unit)),
       entry(swatch(NO_DATA), "no data"),
-      entry(`${merged}click a row or its name to open it`),
+      entry(`${merged}click or tap a row or its name to open it`),
     ]);
     this.holder.append(this.heat.plot, this.heatKey);
   }
@@ -121,7 +124,7 @@ class Chart {
         ]
       : this.shown.map(({ colour, name, dotted }) => [colour, name + (dotted ? " (dotted)" : "")]);
     this.key.replaceChildren(...(key.length ? key.map(([c, words]) => entry(swatch(c), words)) : ["not measured here"]));
-    const range = [scale.lowest, scale.highest].map((value) => show(value, panel.unit)).join(" to ");
+    const range = [scale.lowest, scale.highest].map((value) => show(value, panel.unit || "merit")).join(" to ");
     this.lines.frame.ariaLabel = `${panel.title} over time, ${key.length ? `from ${range}` : "not measured here"}`;
   }
 
@@ -170,7 +173,7 @@ class Chart {
 
   // The tooltip's lines: for what the plot shows, or for one row of the heat map.
   valuesAt(bucket, member) {
-    const figure = (values) => show(values[bucket], this.panel.unit);
+    const figure = (values) => show(values[bucket], this.panel.unit || "merit");
     const span = ({ low, high }) => (figure(low) === figure(high) ? figure(low) : `${figure(low)} to ${figure(high)}`);
     const line = (name, value) => [`${name}: `, element("b", "", [value])];
     const single = (series) => [

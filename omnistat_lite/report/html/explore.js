@@ -44,7 +44,13 @@ function addControls(view) {
   byId("whole-job").onclick = () => view.change({ node: "", gpu: "" });
   const moves = { earlier: [1, -0.5], later: [1, 0.5], "zoom-in": [0.5], "zoom-out": [2], "all-time": [Infinity] };
   for (const [id, move] of Object.entries(moves)) byId(id).onclick = () => view.move(...move);
-  for (const link of document.querySelectorAll("a[href^='#']")) link.onclick = () => view.remember();
+  for (const link of document.querySelectorAll("a[href^='#']")) {
+    link.onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      view.follow(link.hash);
+    };
+  }
   addEventListener("beforeunload", () => view.remember());
 }
 
@@ -60,7 +66,8 @@ async function explore() {
   const charts = await Promise.all(
     job.panels.map(async (panel, i) => {
       const own = members[panel.of] ?? [{ index: 0, name: panel.title }];
-      const read = await unpack(holder.children[i].dataset.series, own.length, panel, detail);
+      const unpacked = await unpack(holder.children[i].dataset.series, own.length, panel, detail);
+      const read = panel.values ? (_, plane) => panel.values[plane] : unpacked;
       return new Chart(holder.children[i], job, panel, view, own, read, await unpack(panel.spread, 2, panel, EXACT));
     }),
   );

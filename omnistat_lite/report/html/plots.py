@@ -81,6 +81,10 @@ def _describe(panel: Panel, series: Series) -> dict[str, Any]:
         "measured": len(panel.columns),
         "limit": float(panel.limit) if panel.limit and panel.unit != "percent" else None,
         "times": panel.middles.round(4).tolist(),
+        # A figure of merit is shown with more digits than packing keeps.
+        "values": {name: getattr(panel, name)[:, 0].tolist() for name in ("mean", "low", "high")}
+        if panel.scope == "merit" and np.isfinite([panel.mean, panel.low, panel.high]).all()
+        else None,
         "top": peak(series),
         "spread": pack(_spread(series), peak(series), EXACT),
     }

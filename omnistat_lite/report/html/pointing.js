@@ -6,19 +6,27 @@ function hideTooltip() {
   byId("charts").style.removeProperty("--cursor");
 }
 
+// It stands beside `x`, and at `y` as far as the bar of controls and the window's lower edge allow.
+function placeTooltip(lines, x, y) {
+  const [tooltip, page] = [byId("tooltip"), document.documentElement];
+  tooltip.replaceChildren(...lines);
+  tooltip.hidden = false;
+  const roomy = x + 14 + tooltip.offsetWidth < page.clientWidth;
+  const top = Math.max(Math.min(y, page.clientHeight - tooltip.offsetHeight), byId("controls").getBoundingClientRect().bottom);
+  tooltip.style.left = `${Math.max(0, roomy ? x + 14 : x - 14 - tooltip.offsetWidth)}px`;
+  tooltip.style.top = `${scrollY + top}px`;
+}
+
 // `row` is that of a heat map.
 function showTooltip(chart, frame, bucket, row) {
-  const [tooltip, seconds, box] = [byId("tooltip"), chart.panel.times[bucket], frame.getBoundingClientRect()];
-  tooltip.replaceChildren(
+  const [seconds, box] = [chart.panel.times[bucket], frame.getBoundingClientRect()];
+  const percent = Math.min(100, Math.max(0, chart.view.percent(seconds)));
+  const lines = [
     element("div", "quiet", [[duration(seconds), ...phasesAt(chart.job, seconds)].join(" · ")]),
     ...chart.valuesAt(bucket, chart.rows?.[row]).map((line) => element("div", "", line)),
-  );
-  tooltip.hidden = false;
-  const percent = Math.min(100, Math.max(0, chart.view.percent(seconds)));
-  const x = box.left + (percent * box.width) / 100;
-  const roomy = x + 14 + tooltip.offsetWidth < document.documentElement.clientWidth;
-  tooltip.style.left = `${Math.max(0, roomy ? x + 14 : x - 14 - tooltip.offsetWidth)}px`;
-  tooltip.style.top = `${scrollY + box.top + (row === undefined ? 0 : (row * box.height) / chart.rows.length)}px`;
+  ];
+  const down = row === undefined ? 0 : (row * box.height) / chart.rows.length;
+  placeTooltip(lines, box.left + (percent * box.width) / 100, box.top + down);
   byId("charts").style.setProperty("--cursor", `${percent}%`);
 }
 
@@ -31,11 +39,11 @@ function followPointer(chart, frame, isHeat) {
   const rowAt = ({ clientY }) =>
     isHeat ? Math.floor(chart.rows.length * share(clientY, frame.getBoundingClientRect().top, frame.clientHeight)) : undefined;
   const tell = (event) => showTooltip(chart, frame, chart.bucketAt(secondsAt(across(event))), rowAt(event));
-  let pressed = null;
+  let [pressed, pressedRow] = [null, undefined];
   const release = () => ([pressed, selection.style.width] = [null, 0]);
   frame.onpointerdown = (event) => {
     if (event.button !== 0) return;
-    pressed = across(event);
+    [pressed, pressedRow] = [across(event), rowAt(event)];
     frame.setPointerCapture(event.pointerId);
     tell(event);
   };
@@ -48,14 +56,13 @@ function followPointer(chart, frame, isHeat) {
   frame.onpointerup = (event) => {
     if (pressed === null) return;
     const [from, to] = [pressed, across(event)].sort((a, b) => a - b);
-    const byFinger = event.pointerType === "touch"; // which has no other way to ask for a value
     release();
-    if ((to - from) * frame.clientWidth > (byFinger ? 12 : 4)) {
-      view.change({ from: secondsAt(from), to: secondsAt(to) }, chart.holder);
-    } else if (isHeat && !byFinger) {
-      chart.open(chart.rows[rowAt(event)]);
-    }
+    if ((to - from) * frame.clientWidth <= (event.pointerType === "touch" ? 12 : 4)) return;
+    pressedRow = undefined;
+    view.change({ from: secondsAt(from), to: secondsAt(to) }, chart.holder);
   };
+  // Not sooner, or the click that follows a tap would meet whatever has moved under the finger.
+  frame.onclick = () => pressedRow === undefined || chart.open(chart.rows[pressedRow]);
   frame.onpointercancel = () => (release(), hideTooltip());
   frame.onpointerleave = ({ pointerType }) => pointerType === "touch" || hideTooltip();
 }

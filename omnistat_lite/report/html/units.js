@@ -22,13 +22,19 @@ function scaled(value, base, names) {
   return `${number(value)} ${names[power]}`;
 }
 
-// A plot's data is good for four digits, so more would be noise.
-function unitless(plotted) {
-  const value = Number(plotted.toPrecision(4));
+function inFull(exact) {
+  const value = Number(exact.toPrecision(12));
   const size = Math.abs(value);
   if (size >= 1e9) return value.toExponential().replace("+", "");
   if (size > 0 && size < 1e-4) return value.toExponential().replace(/e-(\d)$/, "e-0$1");
-  return value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
+  return value.toLocaleString("en-US", { maximumSignificantDigits: 12 });
+}
+
+function merit(value) {
+  const size = Math.abs(value);
+  if (size >= 1e6 && size < 1e9) return inFull(Number(whole(value)));
+  const options = { maximumSignificantDigits: 6, useGrouping: false };
+  return inFull(Number(size >= 1e-20 && size < 1e21 ? rounded(value, options) : value.toPrecision(6)));
 }
 
 // A moment on the time axis. Its seconds are kept however long the job,
@@ -53,7 +59,8 @@ const WRITERS = {
   bytes: (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]),
   "bytes/s": (value) => `${WRITERS.bytes(value)}/s`,
   celsius: (value) => `${whole(value)} °C`,
-  "": unitless,
+  "": inFull,
+  merit,
   mhz: (value) => scaled(value, 1000, ["MHz", "GHz"]),
   percent: (value) => (value > 0 && value < 0.995 ? "<1%" : `${whole(value)}%`),
   rate: (value) => (value < 100 ? String(Number(value.toPrecision(3))) : number(value)),

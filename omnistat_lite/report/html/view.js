@@ -21,9 +21,12 @@ class View {
 
   read() {
     const given = new URLSearchParams(location.hash.slice(1));
-    const time = (key, fallback) => (Number.isFinite(parseFloat(given.get(key))) ? +given.get(key) : fallback);
+    const time = (key, fallback) => (given.has(key) ? Number(given.get(key) || NaN) : fallback);
     [this.node, this.gpu, this.plot] = ["node", "gpu", "plot"].map((key) => given.get(key) ?? "");
-    this.setSpan(time("from", 0), time("to", this.seconds));
+    const [from, to] = [time("from", 0), time("to", this.seconds)];
+    // A damaged address stands for the whole job.
+    const isSound = 0 <= from && from <= to && from < this.seconds && Number.isFinite(to);
+    this.setSpan(isSound ? from : 0, isSound ? Math.min(to, this.seconds) : this.seconds);
   }
 
   setSpan(from, to) {
@@ -38,6 +41,14 @@ class View {
     const { scroll } = history.state ?? {};
     if (scroll !== undefined) scrollTo(0, scroll);
     else if (location.hash) (this.figure(this.plot) ?? byId("over-time")).scrollIntoView();
+  }
+
+  // The browser would do nothing for a link to the present address, and would leave the focus behind.
+  follow(address) {
+    this.remember();
+    history.pushState(null, "", address);
+    this.restore();
+    byId("over-time").focus({ preventScroll: true });
   }
 
   figure(key) {

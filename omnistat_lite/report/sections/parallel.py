@@ -37,7 +37,7 @@ def ranks(summary: Summary) -> Section | None:
     columns: list[Column[RankUsage]] = [
         Column(("Time", "in MPI"), "percent", lambda rank: rank.mpi_percent),
         *(threads if has_threads else ()),
-        Column(("Stacks", "sampled"), "count", lambda rank: rank.samples),
+        Column(("Rank", "samples"), "count", lambda rank: rank.samples),
     ]
     section = tabulate(
         "MPI ranks",

@@ -75,10 +75,10 @@ def merits(summary: Summary) -> Section | None:
     if not summary.figures_of_merit:
         return None
     columns: list[Column[Merit]] = [
-        Column(("", "Last"), "", lambda m: m.last),
-        Column(("", "Mean"), "", lambda m: m.mean),
-        Column(("", "Lowest"), "", lambda m: m.min),
-        Column(("", "Highest"), "", lambda m: m.max),
+        Column(("", "Last"), "merit", lambda m: m.last),
+        Column(("", "Mean"), "merit", lambda m: m.mean),
+        Column(("", "Lowest"), "merit", lambda m: m.min),
+        Column(("", "Highest"), "merit", lambda m: m.max),
         Column(("", "Values"), "count", lambda m: m.count),
     ]
     shown = summary.figures_of_merit[:MOST_ROWS]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from omnistat_lite.analysis.lost_profiles import STACKS, has_lost
-from omnistat_lite.analysis.stacks import frame_text
 from omnistat_lite.analysis.summary import Hotspot, Part, Summary
 from omnistat_lite.analysis.units import Quantity, counted, number
-from omnistat_lite.journal.profile import STATES, Frame
+from omnistat_lite.journal.profile import STATES
 from omnistat_lite.report.sections.words import whole_percents
 from omnistat_lite.report.tables import Column, Row, Section, Table, tabulate
 
@@ -41,11 +40,11 @@ def split(summary: Summary) -> Section | None:
         cells = [*(Quantity(rounded[i], "percent") for i in shown), Quantity(each.samples, "count")]
         parts = {i: (percents[i] or 0) / 100 for i in shown}
         rows.append(Row([whole if each.phase is None else each.phase, *cells], parts=parts))
-    table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Stacks", "sampled")], rows)
+    table = Table([("", ""), *(HEADINGS[i] for i in shown), ("Thread", "samples")], rows)
     lines = ["These are shares of the threads' time. What only slept while others worked is left out."]
     if per_cycle := splits[0].instructions_per_cycle:
         lines.append(f"The cores carried out {number(per_cycle)} instructions a cycle.")
-    return _qualified(summary, Section("Where the time went", table, lines))
+    return _qualified(summary, Section("Where the time went", table, lines, is_brief=True))
 
 
 def _qualified(summary: Summary, section: Section) -> Section:
@@ -55,7 +54,7 @@ def _qualified(summary: Summary, section: Section) -> Section:
 
 
 def _name(spot: Hotspot) -> str:
-    place = frame_text(Frame(spot.function or "", spot.file or "", spot.line or 0))
+    place = spot.place
     if not spot.calls:
         return place
     fits = len(place) + len(spot.calls) <= _LONGEST_NAME
@@ -78,7 +77,7 @@ def _lines(summary: Summary, title: str, spots: list[Hotspot], column: Column[Ho
         section.lines.append(
             f"With only {counted(samples, 'stack')}, these are rough. --stacks 20 gives more."
         )
-    return _qualified(summary, section)
+    return _qualified(summary, replace(section, is_brief=True))
 
 
 _TIME: Column[Hotspot] = Column(("Share of", "the time"), "percent", lambda spot: spot.percent)
