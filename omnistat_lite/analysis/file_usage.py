@@ -111,7 +111,8 @@ class FileTally:
         summary.files = list(_usages(self._joined(fold)))
         summary.folders = list(_usages(self._joined(lambda path: posixpath.dirname(fold(path)))))
         placed = _total(self._by_file_system.values()).moved_bytes
-        whole = max(whole, placed + self._pipes.moved_bytes, 1)
+        counted = (summary.totals.read_bytes or 0) + (summary.totals.written_bytes or 0)  # rows may be lost
+        whole = max(whole, counted, placed + self._pipes.moved_bytes, 1)
         summary.io = Io(
             100 * placed / whole,
             100 * self._pipes.moved_bytes / whole,

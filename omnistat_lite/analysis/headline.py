@@ -61,6 +61,7 @@ class Figures:
     energy_parts: list[str] = field(default_factory=list)
     rate: float | None = None  # of its progress
     rate_unit: str | None = None
+    mean_rate: float | None = None  # from its first count to its last
     progress_done: float | None = None
     progress_total: float | None = None
     merits: dict[str, float | None] = field(default_factory=dict)  # their last values. None: it was no number
@@ -110,7 +111,7 @@ class Figures:
         self.nodes, self.cores, self.run_seconds = len(summary.nodes), totals.cpu_cores_allocated, seconds
         self.gpus = round(3600 * (totals.gpu_hours_held or 0) / seconds) if seconds else len(summary.gpus)
         ranks = len({each.rank for each in summary.processes} - {None})
-        threads = max((team.threads for team in summary.teams if team.uses_openmp), default=1)
+        threads = max((team.most_threads for team in summary.teams if team.uses_openmp), default=1)
         self.workers = max(ranks, 1) * threads if ranks or summary.teams else None
         self.energy_parts = sorted(totals.energy_parts)
 
@@ -118,6 +119,9 @@ class Figures:
         if progress := summary.progress:
             self.rate, self.rate_unit = progress.per_second, progress.unit
             self.progress_done, self.progress_total = progress.done, progress.total
+            counts, seconds = progress.counts[1:], progress.seconds[1:]  # a resumed run begins with a jump
+            is_rising = len(counts) > 1 and counts == sorted(counts) and seconds[-1] > seconds[0]
+            self.mean_rate = (counts[-1] - counts[0]) / (seconds[-1] - seconds[0]) if is_rising else self.rate
         every = summary.figures_of_merit
         merits = sorted(every, key=lambda each: each.last is not None)[:_MOST_MERITS]
         self.diverged = any(each.last is None and each.not_finite for each in every)

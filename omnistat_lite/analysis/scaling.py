@@ -179,14 +179,17 @@ def _speed(runs: Sequence[ListedJob], measure: str, merit: str | None) -> _Speed
     if name := merit or next((each for each in common if _SPEED.search(each) or _TIME.search(each)), None):
         power = -1 if _TIME.search(name) else 1
         return _Speed(MERIT, name, lambda figures: (figures.merit_means[name] or 0) ** power, power > 0)
-    if all(each.rate for each in every) and len({each.rate_unit for each in every}) == 1:
+    if all(each.rate and each.mean_rate for each in every) and len({each.rate_unit for each in every}) == 1:
         # Where twice the GPUs take half the steps, as in data-parallel training, the steps are not alike.
         works = [(each.progress_total or 0) * getattr(each, measure) for each in every]
         if max(works) < 1.1 * min(works) and len({each.progress_total for each in every}) > 1:
             return _Speed(
-                WORK, every[0].rate_unit, lambda each: (each.rate or 0) / (each.progress_total or 1), True
+                WORK,
+                every[0].rate_unit,
+                lambda each: (each.mean_rate or 0) / (each.progress_total or 1),
+                True,
             )
-        return _Speed(PROGRESS, every[0].rate_unit, lambda figures: figures.rate)
+        return _Speed(PROGRESS, every[0].rate_unit, lambda figures: figures.mean_rate)
     return _Speed(DURATION, None, lambda figures: 1 / (figures.run_seconds or 1e-3))
 
 

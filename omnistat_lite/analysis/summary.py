@@ -489,6 +489,7 @@ class Team:
     waiting: float = 0  # for other threads
     in_mpi: float = 0
     uses_openmp: bool = False
+    most_threads: int = 1  # also those that worked only in a part of its life
     serial: dict[Frame, float] = field(default_factory=dict)  # its work outside any parallel region
     uneven: dict[Frame, float] = field(default_factory=dict)  # by how much one thread exceeds the mean there
 

@@ -140,6 +140,7 @@ def _team(node: str, who: Who, by_id: dict[int, _Thread], is_part: bool, has_gpu
         waiting=sum(each.waiting for each in in_step),
         in_mpi=lead.in_mpi,
         uses_openmp=any(each.uses_openmp for each in in_step),
+        most_threads=len(working),
     )
     if len(in_step) > 1:
         _add_places(team, in_step)

@@ -108,7 +108,7 @@ class Files(Source):
     def _save(self) -> None:
         with self._tree.lock:
             before, self._totals = self._totals, dict(self._tree.accounts.by_rank)
-        uses, self._node.uses = self._node.uses, {}
+        uses = self._node.take()
         for rank, totals in self._totals.items():
             if totals != before.get(rank):
                 read, written, _, _, *calls = map(operator.sub, totals, before.get(rank, (0,) * len(totals)))

@@ -44,6 +44,12 @@ class NodeFiles:
             self._kinds.update({mount: "", **{number: each.kind for number, each in mounts.items()}})
         return self._kinds[mount]
 
+    def take(self) -> dict[FileName, FileUse]:
+        """The sums since the last call."""
+        uses, self.uses = self.uses, {}
+        self._kinds.clear()  # an id may pass to another mount
+        return uses
+
     def book(self, process: Process, file: OpenFile, use: FileUse) -> None:
         program = process.script or process.stat.name
         name = FileName(self.patterns.fold(file.path), file.file_system, process.rank, program)

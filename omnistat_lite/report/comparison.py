@@ -22,7 +22,7 @@ from omnistat_lite.report.content import Content
 from omnistat_lite.report.listing import FORMAT, job_json
 from omnistat_lite.report.run_table import run_section
 from omnistat_lite.report.sections.words import first_few, some
-from omnistat_lite.report.side_by_side import change, compared, lettered
+from omnistat_lite.report.side_by_side import PROGRESS, change, compared, lettered
 from omnistat_lite.report.tables import Row, Section, Table
 from omnistat_lite.report.terminal import LOG_WIDTH, Terminal
 from omnistat_lite.report.text import print_sections
@@ -80,6 +80,8 @@ class Comparison:
             content.sections.append(Section("Left out of the scaling", lines=first_few(lines, "--json")))
         if self.reviews:
             described, whole, *others = compared(*(summary for summary, _ in self.reviews))
+            if self.study:  # which has a speed-up of its own
+                others = [each for each in others if each.title != PROGRESS]
             content.sections += [described, whole, *_changed(self.changes), *others]
         else:
             content.sections.append(run_section("Runs", "Job", self.runs, LOG_WIDTH))

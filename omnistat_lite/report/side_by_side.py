@@ -14,6 +14,7 @@ from omnistat_lite.analysis.uncounted import nodes_short_of_cpu_time
 from omnistat_lite.analysis.units import AT_LEAST, Quantity, counted, moment
 from omnistat_lite.report.tables import Cell, Row, Section, Table
 
+PROGRESS = "Progress"  # a section's title
 MOST_NAMES = 24
 _NO_CHANGE_KNOWN = Quantity(None, "")
 # Each has a title, a unit and the field that it shows.
@@ -97,7 +98,7 @@ def _progress(runs: Mapping[str, Summary]) -> Iterator[Section]:
     if is_alike and len(energies) == len(runs):
         rows.append(_row(f"Energy for each {unit.removesuffix('s')}", energies))
         lines.append("The energy is the whole run's, its start-up included.")
-    section = _section("Progress", list(runs), rows)
+    section = _section(PROGRESS, list(runs), rows)
     section.lines += lines
     yield section
 

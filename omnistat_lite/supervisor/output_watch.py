@@ -141,7 +141,7 @@ class OutputWatch:
         """Search for the cause, once the job's ending is known. What is left undone here, a report does."""
         record, job = self._watch.record, self._job
         if self._writer.closes_folder and not hurried and not self._thread.is_alive():
-            record.is_settled = job.ending == "completed"
+            record.is_settled = job.ending == "completed" and not job.exit_code  # which may be another node's
             if not record.is_settled:
                 from omnistat_lite.logs import inquest
 

@@ -54,6 +54,7 @@ def cause_of(tool, *flags):
 def test_the_output_is_found_wherever_the_script_sends_it(slurm, tool, script, options, rank):
     (tool.folder / "app.py").write_text(FAILS)
     slurm.run(script, f"-N2 -n2 {options}", state="FAILED")
+    slurm.login("omnistat-lite", "report")  # what the job left unsearched, only its owner's report searches
     summary = tool.report()
     assert cause_of(tool) == (KEY_ERROR, rank, "app.py", 7)
     assert (summary["progress"]["done"], summary["progress"]["total"]) == (8, 20)

@@ -52,6 +52,10 @@ def by_rank(summary: Summary) -> Section | None:
     noun = "rank" if has_ranks else "node"
     section = tabulate(f"I/O of each {noun}", noun, shown, name, columns)
     section.lines.append("These calls include cached files, pipes and sockets, but not mapped files.")
+    if whole < 0.9 * (counted := (summary.totals.read_bytes or 0) + (summary.totals.written_bytes or 0)):
+        section.lines.append(
+            f"Only {show(100 * whole / counted, 'percent')} of the bytes are known by their {noun}."
+        )
     return section
 
 
