@@ -5,10 +5,10 @@ import os
 import shutil
 
 import pytest
-from pypdf import PdfReader
 from support.cluster import SYSTEM_PATH
 from support.flux import Flux
 from support.gpus import Gpu, constant, simulate_amd
+from support.pdfs import after_the_verdict
 from support.record import seconds_of, tick_times
 from support.tool import CHECKOUT
 
@@ -69,7 +69,7 @@ def test_a_batch_job_reports_each_nodes_own_share_and_its_steps(flux, tool, gpus
     )
     summary = whole_report(tool, "--job", job)
     assert "warning" not in flux.read("flux.out")
-    assert "node3" in PdfReader(tool.data / plain(job) / "report.pdf").pages[0].extract_text()
+    assert "node3" in after_the_verdict(tool.data / plain(job) / "report.pdf")
     assert [summary["job"][key] for key in ("id", "name", "time_limit_seconds")] == [plain(job), "demo", 300]
     assert cards_of(summary) == {node: flux.read(f"{rank}.gpus") for rank, node in enumerate(NODES)}
     assert cards_of(summary)["node1"] != cards_of(summary)["node2"]
@@ -228,7 +228,7 @@ def test_the_shipped_scripts_work_as_they_stand(flux, tool, script, pdf):
     shutil.copy(CHECKOUT / f"flux/{script}.sh", tool.folder)
     flux.site(f"flux job status $(flux batch --output=flux.out ./{script}.sh)")
     (path,) = tool.folder.glob(pdf)
-    assert "node2" in PdfReader(path).pages[0].extract_text()
+    assert "node2" in after_the_verdict(path)
     assert "no gaps" in flux.read("flux.out")
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import requests
-from pypdf import PdfReader
 from support.cluster import SYSTEM_PATH
 from support.flux import Flux
 from support.gpus import Gpu, constant, simulate_amd
 from support.pbs import PbsJob
+from support.pdfs import after_the_verdict
 from support.tool import CHECKOUT
 
 from omnistat_lite.compat.monitor import listen_address
@@ -56,7 +56,7 @@ def test_the_documented_sequence_on_two_nodes_and_the_query_afterwards(slurm, to
     # The two nodes share one loopback, so they cannot both have Omnistat's port.
     warnings = [line for line in output.splitlines() if "warning" in line and "port 8001" not in line]
     assert [len(warnings), output.count("ssh_key"), output.count("victoria_binary")] == [2, 1, 1], output
-    assert all(node in PdfReader(tool.folder / "job.pdf").pages[0].extract_text() for node in loads)
+    assert all(node in after_the_verdict(tool.folder / "job.pdf") for node in loads)
     table = pd.read_csv(tool.folder / "csv/omnistat-rocm.gpu.csv", header=[0, 1, 2], index_col=0)
     assert table["rocm_utilization_percentage"].mean().to_dict() == {("node1", "0"): 93, ("node2", "0"): 7}
     assert len(table) >= 6

@@ -5,8 +5,8 @@ import shutil
 import socket
 
 import pytest
-from pypdf import PdfReader
 from support.gpus import GIB, Gpu, constant, ramp, simulate_amd, square
+from support.pdfs import after_the_verdict, pages_of
 from support.record import journal_samples, span_of, stored_count, tick_times
 from support.tool import CHECKOUT
 from support.waiting import wait_for
@@ -31,8 +31,8 @@ def test_one_line_gives_a_report_with_every_sample_once(slurm, tool):
         "report.pdf",
         "victoria.tar",
     ]
-    first_page = PdfReader(folder / "report.pdf").pages[0].extract_text()
-    assert all(word in first_page for word in (job, "my job", "node1", "node2", "nobody"))
+    assert all(word in pages_of(folder / "report.pdf")[0] for word in (job, "my job", "nobody"))
+    assert all(node in after_the_verdict(folder / "report.pdf") for node in ("node1", "node2"))
     assert (tool.folder / "pictures/cpu.png").read_bytes().startswith(b"\x89PNG")
     assert f"{folder}/report.pdf" in slurm.output(job)
     assert "warning" not in slurm.output(job)
@@ -182,7 +182,7 @@ def test_the_shipped_scripts_work_as_they_stand(slurm, tool, script, pdf):
         "sbatch", "--parsable", shutil.copy(CHECKOUT / f"slurm/{script}.sbatch", tool.folder)
     ).stdout.strip()
     slurm.wait(job)
-    assert "node2" in PdfReader(tool.folder / pdf.format(job)).pages[0].extract_text()
+    assert "node2" in after_the_verdict(tool.folder / pdf.format(job))
     assert "no gaps" in slurm.output(job)
 
 

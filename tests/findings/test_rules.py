@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pypdf import PdfReader
 from support.in_memory import GPU, NAN, Run
+from support.pdfs import pages_of
 
 from omnistat_lite import metrics
 from omnistat_lite.config.settings import Thresholds
@@ -138,9 +138,10 @@ def test_findings_come_worst_first_on_page_one(tmp_path):
     summary, timeline = Run(time_limit_seconds=86400).node(4, kills=1).gpu().gpu().gpu(0).review()
     assert [found.rule for found in summary.findings] == ["memory-limit", "idle-gpu", "time-request"]
     write_pdf(summary, replace(timeline, panels=[]), tmp_path / "r.pdf")
-    page = PdfReader(tmp_path / "r.pdf").pages[0].extract_text()
-    places = [page.index(words) for words in ("memory-limit", "time-request", "GPU busy", "use of each node")]
+    page, second, *_ = pages_of(tmp_path / "r.pdf")
+    places = [page.index(words) for words in ("memory-limit", "time-request", "GPU busy")]
     assert places == sorted(places)
+    assert "use of each node" in second
 
 
 # Idle time

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image, ImageColor
 from pypdf import PdfReader
-from support.summaries import frame, made_up_summary, made_up_timeline
+from support.summaries import comparison_of, frame, made_up_summary, made_up_timeline
 from support.tool import CHECKOUT
 
 from omnistat_lite.analysis.overlay import overlay
@@ -24,7 +24,7 @@ from omnistat_lite.analysis.summary import GpuUsage, Missing, NodeUsage, Totals
 from omnistat_lite.analysis.timeline import Timeline
 from omnistat_lite.analysis.units import show
 from omnistat_lite.errors import OmnistatError, UsageError
-from omnistat_lite.report.comparison_pdf import write_comparison_pdf
+from omnistat_lite.report import comparison_files
 from omnistat_lite.report.content import Content
 from omnistat_lite.report.fonts import Type
 from omnistat_lite.report.pdf import write_document, write_pdf
@@ -124,10 +124,10 @@ def test_fitted_text_stays_within_its_width(text):
     assert type_.width(type_.shorten(text, 120)) <= 120.1
 
 
-def test_text_and_the_first_page_give_the_same_figures(tmp_path):
+def test_text_and_the_first_two_pages_give_the_same_figures(tmp_path):
     summary = made_up_summary()
     text = " ".join(printed(print_summary, summary).split())
-    for report in (text, pdf_pages(summary, tmp_path)[0]):
+    for report in (text, " ".join(pdf_pages(summary, tmp_path)[:2])):
         assert "node1 42 50 56 70 GiB 90 GiB 480 GiB 559 GiB 186 GiB" in report
         assert "node1 GPU 0 80% 100% 48 GiB 430 W 520 W 78 °C 1.63 GHz 645 Wh" in report
         for words in (
@@ -199,14 +199,15 @@ def test_a_thousand_nodes_are_summarised_and_the_idle_ones_named(tmp_path):
     text = printed(print_summary, summary)
     assert len(text.splitlines()) < 100
     assert "node1, node2, node3 and 997 more: no counters" in text
-    for report in (text, pdf_pages(summary, tmp_path)[0]):
+    for report in (text, " ".join(pdf_pages(summary, tmp_path)[:2])):
         assert all(words in report for words in ("Median", "node6 ", "node1 GPU 5", "--json"))
 
 
-def test_awkward_names_stay_text_and_push_nothing_off_the_first_page(tmp_path):
+def test_awkward_names_stay_text_and_push_nothing_off_its_page(tmp_path):
     summary = awkward_summary()
-    page = pdf_pages(summary, tmp_path, made_up_timeline(summary, 5))[0]
-    assert all(words in page for words in ("$\\frac{$ [red]x[/]", "作", "was interrupted", "node2 GPU 3"))
+    first, second, *_ = pdf_pages(summary, tmp_path, made_up_timeline(summary, 5))
+    assert all(words in first for words in ("$\\frac{$ [red]x[/]", "作", "was interrupted"))
+    assert "node2 GPU 3" in second
 
 
 def test_every_panel_is_drawn_on_the_same_time_axis(tmp_path):
@@ -389,6 +390,6 @@ def test_a_backend_that_is_not_installed_stops_no_report(module):
 def test_a_comparison_plots_every_run(tmp_path, saved):
     runs = [made_up_summary(1, 0, seconds) for seconds in (600, 300, 200)]
     timelines = [Timeline(run.job.seconds, made_up_timeline(run, 20).panels[:1]) for run in runs]
-    write_comparison_pdf(runs, timelines, tmp_path / "r.pdf")
+    comparison_files.write_pdf(comparison_of(*runs, timelines=timelines), tmp_path / "r.pdf")
     [(_, labels)] = saved
     assert [words.partition(":")[0] for words, _ in labels if ": job" in words] == ["A", "B", "C"]

@@ -7,9 +7,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from pypdf import PdfReader
 from support import real_jobs
 from support.nvidia import Gpu, simulate_nvidia
+from support.pdfs import pages_of
 from support.summaries import GIB, made_up_summary, made_up_timeline
 
 from omnistat_lite.analysis.finding import Finding
@@ -18,10 +18,6 @@ from omnistat_lite.analysis.summary import Stat
 from omnistat_lite.report.pdf import write_pdf
 from omnistat_lite.report.plots import telling_plots
 from omnistat_lite.report.text import print_brief
-
-
-def pages_of(path):
-    return [" ".join(page.extract_text().split()) for page in PdfReader(path).pages]
 
 
 def real_pages(tool, name):

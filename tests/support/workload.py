@@ -13,7 +13,8 @@ del memory  # giving it back takes time too, which belongs in the report
 usage = resource.getrusage(resource.RUSAGE_SELF)
 if len(sys.argv) > 3:
     with open(os.path.expandvars(sys.argv[3]), "w") as report:
-        json.dump(
-            {"cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_bytes": usage.ru_maxrss * 1024}, report
-        )
+        with open("/proc/self/statm") as statm:
+            libraries = int(statm.read().split()[2]) * resource.getpagesize()
+        cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+        json.dump({"cpu_seconds": cpu, "peak_bytes": peak, "mapped_bytes": libraries}, report)
 os._exit(0)

@@ -210,7 +210,8 @@ def test_processes_are_listed_by_program_name_alone(tool):
         truth = json.loads((tool.folder / f"{name}.json").read_text())
         assert process["command"] == "python3"
         assert process["cpu_seconds"] == pytest.approx(truth["cpu_seconds"], rel=0.05)
-        assert process["max_memory_bytes"] == pytest.approx(truth["peak_bytes"], rel=0.05)
+        own = truth["peak_bytes"] - truth["mapped_bytes"]
+        assert process["max_memory_bytes"] == pytest.approx(own, rel=0.02)
     assert [process["command"] for process in listed[2:]] == ["bash"]
     stored = [name for _, name, _, _ in journal_samples(tool.job_folder)]
     assert "s3cret" not in "".join([*stored, *(path.read_text() for path in tool.job_folder.glob("job.*"))])
