@@ -90,6 +90,19 @@ HOST_DISK_WRITTEN = _metric("omnistat_host_io_write_local_total_bytes", "Written
 NETWORK_RECEIVED = _metric("omnistat_network_rx_bytes", "Received so far. Labels: device_class, interface.")
 NETWORK_SENT = _metric("omnistat_network_tx_bytes", "Sent so far. Labels: device_class, interface.")
 NETWORK_ERRORS = _metric("omnistat_network_errors_total", "Link errors. Labels: device_class, interface.")
+PACKETS = {  # of RDMA. Each is a running total with the same labels
+    name: _metric(f"omnistat_network_{name}_packets", f"{text} Labels: device_class, interface.")
+    for name, text in (
+        ("rx", "Packets received over RoCE or Slingshot so far."),
+        ("tx", "Packets sent over RoCE so far."),
+        ("rx_ecn_marked", "Those received that a congested switch had marked."),
+        ("rx_cnp", "Notices that sent packets met congestion."),
+        ("rx_out_of_sequence", "Those received out of order."),
+        ("tx_retransmitted", "Those that were sent again."),
+        ("rx_discarded", "Those that the adapter dropped on their way in."),
+        ("tx_discarded", "Those that it dropped on their way out."),
+    )
+}
 ENERGY = _metric("omnistat_energy_joules_total", "Energy of the node or a part. Labels: part, source.")
 READING, WRITING, METADATA, DATA = "read", "write", "metadata", "data"  # as a request's operation
 SERVER_REQUESTS = _metric(
@@ -115,6 +128,50 @@ VENDOR = {  # by the name of Cray's file, less an accelerator's number
         ("accel_", "one accelerator", "Labels: vendor, accel."),
     )
     for quantity, unit in (("energy", "joules"), ("power", "watts"))
+}
+
+# Slingshot in detail, with `enable_network_cxi`. All have the label `interface`
+SLINGSHOT = {
+    name: _metric(f"omnistat_network_cxi_{name}", text)
+    for names, text in (
+        (
+            "rx_ok_octets tx_ok_octets rx_bad_octets tx_bad_octets tx_octets_multi tx_octets_ieee"
+            " tx_octets_opt"
+            " pause_sent fgfc_discard pcs_corrected_cw pcs_uncorrected_cw",
+            "Slingshot's counters of these names. Label: interface.",
+        ),
+        (
+            "pkts_sent_by_tc pkts_recv_by_tc pause_recv pause_xoff_sent discard_cntr",
+            "Likewise. Labels: interface, traffic_class.",
+        ),
+        (
+            "rx_ok_packets_bucket tx_ok_packets_bucket",
+            "Packets by size. Labels: interface, bucket_min, bucket_max.",
+        ),
+        ("telemetry", "Further counters. Labels: interface, counter."),
+        (
+            "tx_bandwidth_bytes_per_second rx_bandwidth_bytes_per_second"
+            " bidirectional_bandwidth_bytes_per_second"
+            " packet_send_rate_packets_per_second packet_receive_rate_packets_per_second"
+            " cq_blocked_cycles_per_second nic_no_work_cycles_per_second pause_received_per_second"
+            " pause_sent_per_second xoff_sent_per_second congestion_discard_per_second"
+            " resource_busy_per_second"
+            " timeout_per_second bad_tx_octets_per_second bad_rx_octets_per_second"
+            " ecc_corrected_cw_per_second"
+            " ecc_uncorrected_cw_per_second",
+            "Rates since the last reading, with `enable_derived_metrics`. Label: interface.",
+        ),
+        (
+            "tx_to_rx_balance_ratio multicast_tx_share_fraction ieee_tx_share_fraction"
+            " optimized_tx_share_fraction avg_bytes_per_tx_packet small_packet_fraction_tx"
+            " large_packet_fraction_tx link_busy_fraction link_stall_per_flit"
+            " ecn_marking_ratio_request_fraction"
+            " ecn_marking_ratio_response_fraction ordered_to_unordered_ratio unordered_fraction"
+            " ordered_request_fraction",
+            "Ratios since the last reading, likewise. One whose divisor is 0 is absent.",
+        ),
+    )
+    for name in names.split()
 }
 
 # The job's own share of a node
@@ -252,6 +309,9 @@ class GpuMetrics:
         self.throttled = metric("throttled_ratio", "Share of time slowed, 0 to 1. Label: reason, or any.")
         self.ecc_errors = metric("ecc_errors_total", "ECC and RAS errors so far. Label: kind.")
         self.pcie = metric("pcie_bytes_per_second", "PCIe traffic. Label: direction (rx or tx).")
+        self.pcie_width = metric("pcie_link_width", "The lanes that its PCIe link uses.")
+        self.pcie_max_width = metric("pcie_max_link_width", "The most lanes that it can use.")
+        self.pcie_replays = metric("pcie_replays_total", "Packets that the link had to send again.")
         self.link_read = metric(f"{link}_total_read_kilobytes", "KiB received from other GPUs so far.")
         self.link_written = metric(f"{link}_total_write_kilobytes", "KiB sent to other GPUs so far.")
         self.compute_units = metric("num_compute_units", "The GPU's compute units, or multiprocessors.")
@@ -269,6 +329,20 @@ class GpuMetrics:
 
 GPU = {"amd": GpuMetrics("rocm", "xgmi"), "nvidia": GpuMetrics("nvml", "nvlink")}
 del CATALOGUE[GPU["amd"].pcie.name]  # never recorded, since its unit is in doubt
+RAS_BLOCKS = "umc sdma gfx mmhub athub pcie_bif hdp xgmi_wafl df smn sem mp0 mp1 fuse mca vcn jpeg ih mpio"
+RAS_ERRORS = {
+    (block, kind): _metric(
+        f"rocm_ras_{block}_{kind}_count", f"{kind.capitalize()} errors of one block so far."
+    )
+    for block in RAS_BLOCKS.split()
+    for kind in ("correctable", "uncorrectable", "deferred")
+}
+HEALTH_SECONDS = 30  # between two readings of errors and congestion, of which a job needs only the totals
+
+
+def energy_includes_cpu(model: str | None) -> bool:
+    """Whether this NVIDIA GPU shares a module with a Grace CPU, all of which its energy counter may cover."""
+    return bool(re.search(r"\bG[HB]\d", model or ""))
 
 
 class GpuPeriods(NamedTuple):

@@ -25,7 +25,9 @@ SECRETS = Target.at("")  # one server stands in for all the collectors
 
 
 def series_of_a_node():
-    gpu = [each for each in vars(metrics.GPU["amd"]).values() if "process" not in each.name]
+    amd = metrics.GPU["amd"]
+    seldom = (amd.pcie_width, amd.pcie_max_width, amd.pcie_replays)
+    gpu = [each for each in vars(amd).values() if "process" not in each.name and each not in seldom]
     host = [name for name in metrics.CATALOGUE if name.startswith(("omnistat_host", "omnistat_job"))]
     return (*host, *(metric.series(card=card) for metric in gpu for card in range(8)))
 

@@ -41,6 +41,7 @@ _UNUSED = (
         for metric in (gpu.count, gpu.memory_used_percent, gpu.memory_temperature)
     ),
     metrics.HOST_BOOT_TIME,
+    *metrics.SLINGSHOT.values(),
     metrics.KERNEL_COUNT,
     metrics.KERNEL_DURATION,
     metrics.KERNEL_DROPPED,

@@ -11,7 +11,7 @@ from omnistat_lite.analysis.curves import Curve, total_growth
 from omnistat_lite.analysis.energy import energy
 from omnistat_lite.analysis.fetch import NodeSamples
 from omnistat_lite.analysis.readings import Readings
-from omnistat_lite.analysis.summary import GpuUsage
+from omnistat_lite.analysis.summary import GpuUsage, NarrowLink
 from omnistat_lite.analysis.timeline import TimelineBuilder
 from omnistat_lite.analysis.window import Window
 from omnistat_lite.metrics import Metric
@@ -177,14 +177,28 @@ class _Cards:
             return total_growth(series, window, scale) if series else None
 
         power = samples.one(names.power, card=card)
+        counter = None if metrics.energy_includes_cpu(usage.model) else samples.one(names.energy, card=card)
         watts, usage.energy_estimated = energy(
-            samples.one(names.energy, card=card), Curve.of_gauge(power, window) if power else None, window
+            counter, Curve.of_gauge(power, window) if power else None, window
         )
         if watts:
             self._plots.phases.add("gpu_energy", watts)
             usage.energy_joules = watts.total(window)
         usage.ecc_corrected = grown(samples.one(names.ecc_errors, card=card, kind="corrected"))
         usage.ecc_uncorrected = grown(samples.one(names.ecc_errors, card=card, kind="uncorrected"))
+        if usage.ecc_corrected or usage.ecc_uncorrected:
+            blocks = metrics.RAS_ERRORS.items() if self._vendor == "amd" else ()
+            usage.faulty_blocks = sorted(
+                {block for (block, _), each in blocks if grown(samples.one(each, card=card))}
+            )
+        # An idle GPU may rest some of its lanes, so the widest reading counts, and one must be from mid-job.
+        width, fitted = (
+            samples.one(names.pcie_width, card=card),
+            samples.highest(names.pcie_max_width, card=card),
+        )
+        if width and fitted and len(width.times) > 2 and width.values.max() < fitted:
+            replays = grown(samples.one(names.pcie_replays, card=card))
+            usage.narrow_link = NarrowLink(int(width.values.max()), int(fitted), replays)
         usage.link_sent_bytes = grown(samples.one(names.link_written, card=card), 1024)
         if link := samples.one(names.link_read, card=card):
             usage.link_received_bytes = grown(link, 1024)

@@ -24,6 +24,7 @@ _CURVES = {
     "storage_read_bytes": ("storage_read", None),
     "storage_written_bytes": ("storage_write", None),
 }
+_LEAST_PACKETS = 100_000  # fewer say nothing of how the job's messages fared
 _STORAGE = (metrics.JOB_STORAGE_READ, metrics.JOB_STORAGE_WRITTEN)
 _FOR_PHASES = {
     "read_operations": metrics.JOB_READ_OPERATIONS,
@@ -172,7 +173,15 @@ def _whole_node(
     if whole_only:
         plots.add("node_cpu", [samples.node], cpu, [cores])
         plots.add("node_memory", [samples.node], taken, [memory])
+    # A mark tells of congestion on the way in, and a notice of that on the way out.
+    congested = [
+        100 * min(signs / packets, 1)
+        for sign, way in (("rx_ecn_marked", "rx"), ("rx_cnp", "tx"))
+        if (signs := grown(metrics.PACKETS[sign])) is not None
+        and (packets := grown(metrics.PACKETS[way]) or 0) >= _LEAST_PACKETS
+    ]
     return WholeNode(
+        congested_percent=max(congested, default=None),
         cpu_cores=cpu.stat(window) if cpu else None,
         logical_cores=int(cores) if cores else None,
         memory_used_bytes=taken.stat(window) if taken else None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.io_summary import FileServer, FileUsage, Io
@@ -53,6 +53,9 @@ class JobFacts:
     recorded_by: str = "omnistat-lite"  # or "omnistat"
     ending: str | None = None  # such as "completed" or "time-limit"; None while it runs
     cause: Cause | None = None
+    failed_nodes: list[str] = field(
+        default_factory=list
+    )  # those that are known, if a node's failure ended it
     # Of the last attempt's time limit
     used_seconds: float = field(default=0, metadata=INTERNAL)
     seconds_to_limit: float | None = field(default=None, metadata=INTERNAL)
@@ -298,6 +301,8 @@ class WholeNode:
     memory_energy_joules: float | None = None
     energy_joules: float | None = None  # all of it, the GPUs included
     physical_cores: int | None = None
+    # Of its RDMA packets, the share that met congestion. It is told only where it explains a finding.
+    congested_percent: float | None = field(default=None, metadata=INTERNAL)
 
 
 @dataclass
@@ -325,6 +330,14 @@ class NodeUsage:
     read_operations: float | None = None
     write_operations: float | None = None
     uncounted_file_systems: list[str] = field(default_factory=list)  # for which the storage figures are None
+
+
+class NarrowLink(NamedTuple):
+    """A GPU's PCIe link that never used all its lanes."""
+
+    lanes: int
+    fitted_lanes: int
+    replays: float | None
 
 
 @dataclass
@@ -365,6 +378,9 @@ class GpuUsage:
     activity_percent: dict[str, Stat] = field(default_factory=dict)  # of its SMs and their units
     spinning_seconds: float | None = None  # in which it looked busy but only waited. The findings tell that
     driver_version: str | None = field(default=None, metadata=INTERNAL)
+    # These are told only where they explain a finding.
+    narrow_link: NarrowLink | None = field(default=None, metadata=INTERNAL)
+    faulty_blocks: list[str] = field(default_factory=list, metadata=INTERNAL)  # in which AMD counted errors
 
     @property
     def name(self) -> str:

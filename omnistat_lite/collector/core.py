@@ -16,7 +16,7 @@ from omnistat_lite.sources import external
 from omnistat_lite.sources.annotations import Annotations
 from omnistat_lite.sources.base import Context, Row, Source
 from omnistat_lite.sources.gpu import VENDORS
-from omnistat_lite.sources.host import energy, fabric, file_servers, network, system
+from omnistat_lite.sources.host import congestion, energy, fabric, file_servers, network, slingshot, system
 from omnistat_lite.sources.inbox import Inbox
 from omnistat_lite.sources.tags import JobTags
 from omnistat_lite.sources.usage import source as usage
@@ -28,6 +28,8 @@ SOURCES = (
     ("host-disks", system.discover_disks),
     ("network", network.discover),
     ("fabric", fabric.discover),
+    ("congestion", congestion.discover),
+    ("slingshot", slingshot.discover),
     ("energy", energy.discover),
     ("file-servers", file_servers.discover),
     ("external", external.discover),

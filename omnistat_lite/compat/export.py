@@ -24,6 +24,14 @@ _OUR_SUMS = {  # Omnistat has a series for each process, and exports their sum
     "omnistat_host_io_read_total_bytes": metrics.JOB_READ,
     "omnistat_host_io_write_total_bytes": metrics.JOB_WRITTEN,
 }
+_SLINGSHOT_FILES = {  # their further labels, and their metrics. The rest go to the file "cxi"
+    "cxi-tc": (
+        ["traffic_class"],
+        ["pkts_sent_by_tc", "pkts_recv_by_tc", "pause_recv", "pause_xoff_sent", "discard_cntr"],
+    ),
+    "cxi-buckets": (["bucket_min", "bucket_max"], ["rx_ok_packets_bucket", "tx_ok_packets_bucket"]),
+    "cxi-telemetry": (["counter"], ["telemetry"]),
+}
 _TRACED = (metrics.HARDWARE_COUNTER, metrics.KERNEL_COUNT, metrics.KERNEL_DURATION)
 
 
@@ -46,6 +54,12 @@ def _files() -> Iterator[_File]:
     yield _File("host", [], [*cpu, *memory, metrics.HOST_DISK_READ, metrics.HOST_DISK_WRITTEN])
     yield _File("host-proc-io", [], list(_OUR_SUMS))
     yield _File("network", ["device_class", "interface"], [metrics.NETWORK_RECEIVED, metrics.NETWORK_SENT])
+    labelled = {name for _, names in _SLINGSHOT_FILES.values() for name in names}
+    for name, (labels, names) in {
+        "cxi": ([], sorted(metrics.SLINGSHOT.keys() - labelled)),
+        **_SLINGSHOT_FILES,
+    }.items():
+        yield _File(name, ["interface", *labels], [metrics.SLINGSHOT[each] for each in names])
     yield _File("fom", ["name"], [metrics.FOM])
     parts = [part + quantity for quantity in ("energy", "power") for part in ("", "memory_", "cpu_")]
     yield _File("vendor", ["vendor"], [metrics.VENDOR[part] for part in parts])

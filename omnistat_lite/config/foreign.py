@@ -4,11 +4,10 @@ from __future__ import annotations
 
 _KEYS = {
     "omnistat.collectors": """
-        enable_events enable_kmsg enable_network_cxi enable_perf_collector_subtimers
+        enable_events enable_kmsg enable_perf_collector_subtimers
         enable_rocprofiler enable_rocprofiler_legacy""",
     "omnistat.collectors.contrib.kmsg": "include_existing min_severity",
     "omnistat.collectors.host": "cpu_load_sampling_interval enable_proc_io_stats proc_io_cmds_exclude",
-    "omnistat.collectors.network_cxi": "enable_derived_metrics",
     "omnistat.collectors.rocprofiler": "counters metrics profile sampling_mode",
     "omnistat.query": "prometheus_url",
     "omnistat.usermode": """

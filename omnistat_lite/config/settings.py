@@ -17,6 +17,7 @@ __all__ = ["KEYS", "MAX_INTERVAL", "MIN_INTERVAL", "Settings", "Thresholds"]
 T = TypeVar("T")
 
 COLLECTORS = "omnistat.collectors"
+CXI = "omnistat.collectors.network_cxi"
 ENERGY = "omnistat.energy"
 EXTERNAL = "omnistat.collectors.external"
 FINDINGS = "omnistat.findings"
@@ -122,6 +123,8 @@ class Settings(Thresholds):
     """CPU, memory and disks."""
     enable_network: bool = _key(COLLECTORS, values.switch, True)
     """Network traffic: Ethernet, InfiniBand, RoCE and Slingshot."""
+    enable_network_cxi: bool = _key(COLLECTORS, values.switch, False)
+    """Slingshot's detailed counters, which are some 150 series for each adapter."""
     enable_rms: bool = _key(COLLECTORS, values.switch, True)
     """Follow the job file, which says which job the samples belong to."""
     enable_vendor_counters: bool = _key(COLLECTORS, values.switch, True)
@@ -129,7 +132,7 @@ class Settings(Thresholds):
     enable_external: bool = _key(COLLECTORS, values.switch, True)
     """Run `script`, if one is named."""
     enable_ras_ecc: bool = _key(COLLECTORS, values.switch, True)
-    """ECC errors of AMD GPUs."""
+    """ECC errors of AMD GPUs, in all and by block."""
     enable_power_cap: bool = _key(COLLECTORS, values.switch, True)
     """The power cap of AMD GPUs."""
     enable_cu_occupancy: bool = _key(COLLECTORS, values.switch, True)
@@ -140,6 +143,8 @@ class Settings(Thresholds):
     """Use of the video decoders of AMD GPUs."""
     rocm_path: str | None = _key(COLLECTORS, values.path, None)
     """Where ROCm is installed. Empty: look for it."""
+    enable_derived_metrics: bool = _key(CXI, values.switch, False)
+    """With `enable_network_cxi`, also rates and ratios of those counters."""
     script: str | None = _key(EXTERNAL, values.command, None)  # for shlex.split
     """A command line that prints Prometheus lines. It runs on each node, at most once a second."""
     timeout_secs: float = _key(EXTERNAL, values.time_limit, 10.0)

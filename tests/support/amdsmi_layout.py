@@ -25,9 +25,9 @@ def definitions(wrapper: dict[str, Any]) -> list[str]:
     lines = []
     for name, value in wrapper.items():
         if name.startswith("AMDSMI_") and isinstance(value, int):
-            lines.append(f"#define {name} {value}")
-        elif name.startswith("struct_amdsmi_") and hasattr(value, "_fields_"):
-            short = name.removeprefix("struct_amdsmi_").removesuffix("_t")
+            lines.append(f"#define {name} {value}{'ULL' * (value >= 2**63)}")
+        elif name.startswith(("struct_amdsmi_", "struct_pcie_")) and hasattr(value, "_fields_"):
+            short = name.removeprefix("struct_").removeprefix("amdsmi_").removesuffix("_t")
             lines.append(f"#define SIZE_{short} {ctypes.sizeof(value)}")
             for field, kind, *_ in value._fields_:
                 offset = getattr(value, field).offset

@@ -124,6 +124,12 @@ class AmdTraits:
     uncorrected_errors: int = 0
     errors_per_second: float = 0  # further corrected ones, since the driver was loaded
     pcie_bandwidth: int | None = None  # its unit is in doubt, so it must show nowhere
+    pcie_lanes: int | None = 16  # in use, of 16
+    pcie_replays: int = 0
+    gfx_errors: int = 0  # those of the corrected ones that are in the graphics block, and not the memory
+    deferred_errors: int = 0
+    all_dies_in_one_row: bool = False  # as from table 1.9 on
+    newer_table: bool = False  # than the library knows
     graphics_version: int = 0x942
     link_read_kib_per_second: float | None = None  # over all XGMI links
     link_written_kib_per_second: float | None = None

@@ -28,6 +28,9 @@
     hang_or_crash_if_due(gpu); \
     if (has_fault(gpu, "error")) return AMDSMI_STATUS_IO
 
+#define FROM_TABLE(gpu) \
+    OF_PACKAGE(gpu);    \
+    if (trait(gpu, "newer_table")) return AMDSMI_STATUS_NOT_SUPPORTED
 #define OF_PACKAGE(gpu) \
     MEASURING(gpu);     \
     if (partition(gpu)) return AMDSMI_STATUS_NOT_SUPPORTED
@@ -163,6 +166,13 @@ static void put_mi300_details(struct gpu *g, char *out) {
     }
     out += AT_gpu_metrics_xcp_stats;
     int count = trait(g, "partitions");
+    if (trait(g, "all_dies_in_one_row")) {
+        for (int die = 0; die < 8; die++)
+            PUT_AT(gpu_xcp_metrics, gfx_busy_inst, die, measure(g + die * count / 8, UTILIZATION));
+        for (int engine = 0; engine < 4; engine++)
+            PUT_AT(gpu_xcp_metrics, vcn_busy, engine, scaled(g + engine * count / 4, "video_percent", 1));
+        return;
+    }
     for (int i = 0; i < count; i++, out += WIDTH_gpu_metrics_xcp_stats) {
         for (int die = 0; die < 8 / count; die++)
             PUT_AT(gpu_xcp_metrics, gfx_busy_inst, die, measure(g + i, UTILIZATION));
@@ -177,7 +187,7 @@ static void put_mi200_details(struct gpu *g, char *out) {
 }
 
 int amdsmi_get_gpu_metrics_info(struct gpu *g, char *out) {
-    OF_PACKAGE(g);
+    FROM_TABLE(g);
     memset(out, 0xff, SIZE_gpu_metrics);
     PUT(gpu_metrics, average_gfx_activity, package_busy(g));
     PUT(gpu_metrics, average_umc_activity, measure(g, MEMORY_BUSY));
@@ -196,7 +206,7 @@ int amdsmi_get_gpu_metrics_info(struct gpu *g, char *out) {
 
 /* The single-value calls widen the table's 16-bit fields, marker and all. */
 int amdsmi_get_gpu_activity(struct gpu *g, char *out) {
-    OF_PACKAGE(g);
+    FROM_TABLE(g);
     PUT(engine_usage, gfx_activity, (uint16_t)package_busy(g));
     PUT(engine_usage, umc_activity, (uint16_t)measure(g, MEMORY_BUSY));
     return OK;
@@ -205,6 +215,7 @@ int amdsmi_get_gpu_activity(struct gpu *g, char *out) {
 int amdsmi_get_power_info(struct gpu *g, char *out) {
     OF_PACKAGE(g);
     memset(out, 0xff, SIZE_power_info);
+    if (trait(g, "newer_table")) return OK;
     PUT(power_info, current_socket_power, (uint16_t)on_mi300(g, POWER));
     PUT(power_info, average_socket_power, (uint16_t)on_mi200(g, POWER));
     return OK;
@@ -215,7 +226,7 @@ int amdsmi_get_power_info_v2(struct gpu *g, uint32_t sensor, char *out) { return
 #endif
 
 int amdsmi_get_energy_count(struct gpu *g, uint64_t *counter, float *resolution, uint64_t *timestamp) {
-    OF_PACKAGE(g);
+    FROM_TABLE(g);
     *counter = ticks(g);
     *resolution = MICROJOULES_PER_TICK;
     return OK;
@@ -265,8 +276,34 @@ int amdsmi_get_power_cap_info(struct gpu *g, uint32_t sensor, char *out) {
 
 int amdsmi_get_gpu_ecc_enabled(struct gpu *g, uint64_t *blocks) {
     OF_PACKAGE(g);
-    *blocks = trait(g, "corrected_errors") >= 0;
+    *blocks = trait(g, "corrected_errors") >= 0 ? AMDSMI_GPU_BLOCK_UMC | AMDSMI_GPU_BLOCK_GFX : 0;
     return OK;
+}
+
+int amdsmi_get_gpu_ecc_count(struct gpu *g, uint64_t block, char *out) {
+    OF_PACKAGE(g);
+    int in_memory = block == AMDSMI_GPU_BLOCK_UMC;
+    uint64_t all = trait(g, "corrected_errors") + trait(g, "errors_per_second") * seconds_loaded(g);
+    PUT(error_count, correctable_count, unless_blank(g, in_memory ? all - trait(g, "gfx_errors") : trait(g, "gfx_errors")));
+    PUT(error_count, uncorrectable_count, scaled(g, "uncorrected_errors", in_memory));
+    PUT(error_count, deferred_count, scaled(g, "deferred_errors", in_memory));
+    return OK;
+}
+
+int amdsmi_get_pcie_info(struct gpu *g, char *out) {
+    FROM_TABLE(g);
+    memset(out, 0xff, SIZE_pcie_info);
+    PUT(pcie_static_, max_pcie_width, unless_blank(g, 16));
+    out += AT_pcie_info_pcie_metric;
+    PUT(pcie_metric_, pcie_width, scaled(g, "pcie_lanes", 1));
+    PUT(pcie_metric_, pcie_replay_count, is_mi300(g) ? scaled(g, "pcie_replays", 1) : NO_VALUE);
+    return OK;
+}
+
+int amdsmi_get_gpu_pci_replay_counter(struct gpu *g, uint64_t *count) {
+    OF_PACKAGE(g);
+    *count = scaled(g, "pcie_replays", 1);
+    return is_mi300(g) ? AMDSMI_STATUS_NOT_SUPPORTED : OK;
 }
 
 /* With ECC off this succeeds all the same, and counts nothing. */

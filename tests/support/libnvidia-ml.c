@@ -175,6 +175,10 @@ int nvmlDeviceGetEncoderUtilization(device d, unsigned *out, unsigned *period)
 int nvmlDeviceGetTotalEccErrors(device d, int uncorrected, int aggregate, uint64_t *out)
     ANSWER(GPU | MEASURES, counter(d, uncorrected ? "ecc_uncorrected" : "ecc_corrected", 1))
 
+int nvmlDeviceGetCurrPcieLinkWidth(device d, unsigned *out) ANSWER(GPU | MEASURES, gauge(d, "pcie_lanes", 1))
+int nvmlDeviceGetMaxPcieLinkWidth(device d, unsigned *out) ANSWER(GPU | MEASURES, marked(d, 16))
+int nvmlDeviceGetPcieReplayCounter(device d, unsigned *out) ANSWER(GPU | MEASURES, counter(d, "pcie_replays", 1))
+
 int nvmlDeviceGetPcieThroughput(device d, int receiving, unsigned *out) {
     usleep(20000);
     ANSWER(GPU | MEASURES, gauge(d, receiving ? "pcie_rx" : "pcie_tx", 1))

@@ -58,6 +58,8 @@ class Gpu:
     bandwidth: Load | None = field(default=constant(18))
     pcie_rx: Load = field(default=constant(3000))  # KiB a second
     pcie_tx: Load = field(default=constant(1000))
+    pcie_lanes: Load = field(default=constant(16))  # in use, of 16
+    pcie_replays: Load = field(default=constant(0))  # a second
     nvlink_rx: Load = field(default=constant(50000))
     nvlink_tx: Load = field(default=constant(20000))
     ecc_corrected: Load = field(default=constant(0))  # errors a second

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Loss, NodeEvidence, NotApplicable
 from omnistat_lite.findings.found import Found, by_share, share_of_allocated, share_of_cores
+from omnistat_lite.findings.links import cite_odd_links
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "Work that is spread unevenly"
@@ -54,9 +55,8 @@ class Imbalance(Rule):
         joules = sum(share * gpu.seconds * gpu.idle.joules / gpu.idle.seconds for gpu, share in waits.items())
         # The waste is laid to those that stand apart, also where it is the others that wait.
         losses = dict.fromkeys(gpus, Loss(seconds / len(gpus), joules / len(gpus)))
-        return camps.tell(
-            Found(by_share(share_of_allocated(seen, losses)), gpus=losses, explains=[*gpus, *waits])
-        )
+        found = Found(by_share(share_of_allocated(seen, losses)), gpus=losses, explains=[*gpus, *waits])
+        return cite_odd_links(camps.tell(found), seen)
 
 
 class _Camps(Generic[Part]):

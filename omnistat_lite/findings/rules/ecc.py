@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from omnistat_lite.analysis.units import counted, moment
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, Loss, NotChecked
-from omnistat_lite.findings.found import Found, Ongoing
+from omnistat_lite.findings.found import Found, Ongoing, few
 from omnistat_lite.findings.rule import Live, Rule
 
 HEADING = "Hardware"
@@ -40,10 +40,10 @@ class EccErrors(Rule):
             found.advise("Do not trust this run's results.")
         kinds = {"uncorrected ECC error": fatal, "corrected ECC error": mended}
         errors = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
-        return found.say(
-            f"{found.who} had {errors}.",
-            ticket(seen, max(hit, key=counts.__getitem__), "had ECC errors", "its memory"),
-        )
+        worst = max(hit, key=counts.__getitem__)
+        blocks = worst.usage.faulty_blocks
+        part = f"its {'block' if len(blocks) == 1 else 'blocks'} {few(blocks)}" if blocks else "its memory"
+        return found.say(f"{found.who} had {errors}.", ticket(seen, worst, "had ECC errors", part))
 
 
 def ticket(seen: Evidence, gpu: GpuEvidence, fault: str, part: str) -> str:

@@ -22,6 +22,7 @@ from omnistat_lite.findings.evidence import (
 )
 from omnistat_lite.findings.found import Found, by_share, share_of_steady
 from omnistat_lite.findings.io_causes import busiest_file
+from omnistat_lite.findings.links import cite_narrow_links
 from omnistat_lite.findings.rule import Caveats, Rule
 
 HEADING = "GPUs"
@@ -53,8 +54,8 @@ def _lost(found: Found, percent: float | None = None) -> str:
 
 class TransferBound(Rule):
     """A GPU lost {starved_percent} of its time to copies between it and the host. Example: "node1 GPU 0 lost
-    90% of the time after start-up to copies." Keep the data on the GPU, or copy from pinned memory. Ignore it
-    if each byte is needed only once.
+    90% of the time after start-up to copies." Keep the data on the GPU, or copy from pinned memory. It also
+    says if the PCIe link ran at less than its width. Ignore it if each byte is needed only once.
     """
 
     name = "transfer-bound"
@@ -86,7 +87,7 @@ class TransferBound(Rule):
         if top := next((trace.top_copy for trace in traces_of(losses).values() if trace.top_copy), None):
             name, count, seconds = top[0], top[1].count, show(top[1].seconds, "brief")
             found.say(f"Most of that is {count:,.0f} copies from {name}, which took {seconds}.")
-        return cite_lines(found)
+        return cite_narrow_links(cite_lines(found), seen, losses)
 
 
 class LaunchBound(Rule):

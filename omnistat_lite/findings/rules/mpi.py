@@ -23,6 +23,7 @@ from omnistat_lite.findings.evidence import (
     traces_of,
 )
 from omnistat_lite.findings.found import Found, Ongoing, by_share, few
+from omnistat_lite.findings.links import cite_congestion, cite_odd_links
 from omnistat_lite.findings.rule import Caveats, Live, Rule
 from omnistat_lite.findings.rules.file_io import OneWriter
 from omnistat_lite.findings.rules.stalls import Stall
@@ -98,17 +99,18 @@ class Straggler(Rule):
         severity = by_share(sum(lost.values()) / len(traces), warning=0)
         found = Found(severity, gpus=dict.fromkeys(slow, each), explains=list(traces))
         own, peers = (show(fmean(percents[gpu] for gpu in gpus), "percent") for gpus in (slow, list(lost)))
-        return found.say(
+        found.say(
             f"The other GPUs wait for {found.who}: they spent {peers} of their time in collectives,"
             f" against {own}.",
             "Divide the work more evenly. If it is even, check that rank's input, or try another node.",
         )
+        return cite_odd_links(found, seen)
 
 
 class MpiWait(Rule):
     """The ranks spent {mpi_wait_percent} or more of their time in MPI. Example: "The 64 ranks spent 55% of
-    their time in MPI." Run fewer ranks, or send fewer and larger messages. Ignore it if speed matters more
-    than cost.
+    their time in MPI." Run fewer ranks, or send fewer and larger messages. It also says if the network was
+    congested. Ignore it if speed matters more than cost.
     """
 
     name = "mpi-wait"
@@ -131,7 +133,7 @@ class MpiWait(Rule):
                 f"{spent}, communicating or waiting.",
                 "Give each rank more work by running fewer of them, or send fewer and larger messages.",
             )
-            return _cite_call(found, seen)
+            return cite_congestion(_cite_call(found, seen))
         # Only a sign of life elsewhere keeps this from being a deadlock.
         found.ongoing = Ongoing(end - start, is_pause=True)
         found.say(f"{spent}, and none of them was seen to get on in the last {show(end - start, 'seconds')}.")

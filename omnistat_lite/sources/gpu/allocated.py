@@ -24,6 +24,7 @@ class Candidate(Generic[T]):
     card: str  # its index in the order of the vendor's runtime; a MIG slice is "gpu/slice"
     names: tuple[str, ...]  # every UUID and PCI address by which it, or the GPU it is part of, can be named
     handle: T
+    package: str | None = None  # of AMD's partitions, which some drivers give one UUID and address
 
 
 def how_allocated(vendor: str, context: Context) -> str:
@@ -77,12 +78,12 @@ def _granted(
 ) -> list[Candidate[T]]:
     # A UUID is the same in every numbering, and is how a scheduler names MIG slices.
     for entries in (granted, *lists):
-        if not any(entry.isdigit() for entry in entries) and len(named := _pick(candidates, entries)) >= len(
-            granted
-        ):
+        if not any(entry.isdigit() for entry in entries) and len(
+            named := _pick(candidates, entries, entries is granted)
+        ) >= len(granted):
             return named
     if not all(entry.isdigit() for entry in granted):
-        return _pick(candidates, granted)
+        return _pick(candidates, granted, whole=True)
     indices = sorted(granted, key=int)
     if len(candidates) == len(indices):  # a cgroup hides the others, and these were numbered from 0 again
         whole = all(candidate.card.isdigit() for candidate in candidates)
@@ -92,8 +93,11 @@ def _granted(
     return [candidates[int(index)] for index in indices if int(index) < len(candidates)]
 
 
-def _pick(candidates: Sequence[Candidate[T]], entries: list[str]) -> list[Candidate[T]]:
-    """The GPUs that a list names. As for the runtimes, an entry that is wrong or repeated ends the list."""
+def _pick(candidates: Sequence[Candidate[T]], entries: list[str], whole: bool = False) -> list[Candidate[T]]:
+    """The GPUs that a list names. As for the runtimes, an entry that is wrong or repeated ends the list.
+
+    HIP takes a name that a package's partitions share for the first of them. A scheduler means the `whole`.
+    """
     gpus = list(dict.fromkeys(candidate.card.partition("/")[0] for candidate in candidates))
     picked: list[Candidate[T]] = []
     for entry in entries:
@@ -105,7 +109,11 @@ def _pick(candidates: Sequence[Candidate[T]], entries: list[str]) -> list[Candid
                 for each in candidates
                 if any(name.lower().startswith(entry.lower()) for name in each.names)
             ]
-        if not entry or len({each.card.partition("/")[0] for each in found}) != 1 or found[0] in picked:
+        if (
+            not entry
+            or len({each.package or each.card.partition("/")[0] for each in found}) != 1
+            or found[0] in picked
+        ):
             break
-        picked += found
+        picked += found[:1] if found[0].package and not whole else found
     return picked

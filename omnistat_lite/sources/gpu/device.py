@@ -49,9 +49,13 @@ class GpuReading:
     occupied_compute_units: float | None = None
     decoder_percent: float | None = None
     encoder_percent: float | None = None
+    pcie_width: float | None = None  # in lanes
+    pcie_max_width: float | None = None
+    pcie_replays: float | None = None  # a running total
     # Share of the time since the last reading, by reason: "power", "thermal", "hardware", and "any"
     throttled: dict[str, float] = field(default_factory=dict)
     ecc_errors: dict[str, float] = field(default_factory=dict)  # running totals: "corrected", "uncorrected"
+    block_errors: dict[tuple[str, str], float] = field(default_factory=dict)  # likewise, as in RAS_ERRORS
     pcie_bytes_per_second: dict[str, float] = field(default_factory=dict)  # "rx" and "tx"
     gpm_percent: dict[str, float] = field(default_factory=dict)  # NVIDIA's hardware counters, by name
 
@@ -92,6 +96,9 @@ class Device(Protocol):
 
     def details(self) -> GpuReading:
         """The other figures, asked for once a second at most."""
+
+    def health(self) -> GpuReading:
+        """Its PCIe link and its errors by block, which are asked for seldom."""
 
     def processes(self) -> list[GpuProcess]:
         """The processes that use the GPU, asked for once a second at most."""

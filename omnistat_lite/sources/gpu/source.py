@@ -7,7 +7,15 @@ import operator
 import os
 from collections.abc import Callable, Sequence
 
-from omnistat_lite.metrics import GPU, GPU_PERIODS, HARDWARE_COUNTER, GpuMetrics, Metric
+from omnistat_lite.metrics import (
+    GPU,
+    GPU_PERIODS,
+    HARDWARE_COUNTER,
+    HEALTH_SECONDS,
+    RAS_ERRORS,
+    GpuMetrics,
+    Metric,
+)
 from omnistat_lite.sources.base import Context, Reading, Row, Source
 from omnistat_lite.sources.gpu.allocated import how_allocated
 from omnistat_lite.sources.gpu.device import Device, GpuReading, Identity, Temperature
@@ -47,6 +55,9 @@ def plain_figures(metrics: GpuMetrics) -> dict[str, Metric]:
         "occupied_compute_units": metrics.occupied_units,
         "decoder_percent": metrics.decoder,
         "encoder_percent": metrics.encoder,
+        "pcie_width": metrics.pcie_width,
+        "pcie_max_width": metrics.pcie_max_width,
+        "pcie_replays": metrics.pcie_replays,
     }
 
 
@@ -75,6 +86,8 @@ class _Speller:
             reading[labelled(metrics.throttled, "reason", key)] = float(value)
         for key, value in sample.ecc_errors.items():
             reading[labelled(metrics.ecc_errors, "kind", key)] = value
+        for block_and_kind, value in sample.block_errors.items():
+            reading[RAS_ERRORS[block_and_kind].series(card=self._card)] = value
         for key, value in sample.pcie_bytes_per_second.items():
             reading[labelled(metrics.pcie, "direction", key)] = value
         for key, value in sample.gpm_percent.items():
@@ -231,5 +244,9 @@ def sources_for(vendor: str, devices: Sequence[Device], context: Context) -> lis
         CountSource(vendor, len(devices)),
         *(GpuSource(vendor, device, context) for device in devices),
         *(DetailSource(vendor, each.card, "details", each.details, details, context) for each in devices),
+        *(
+            DetailSource(vendor, each.card, "health", each.health, HEALTH_SECONDS, context)
+            for each in devices
+        ),
         *(ProcessSource(vendor, device, context) for device in devices),
     ]

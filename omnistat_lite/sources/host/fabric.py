@@ -62,34 +62,35 @@ _SATURATED = {
 }
 
 
-def _count(path: Path) -> int | None:
+def read_counter(path: Path) -> int | None:
     number = (read_text(path) or "").partition("@")[0]  # Slingshot appends the time
     return int(number) if number.isdecimal() else None
 
 
-def _total(paths: list[Path]) -> int | None:
+def total_of(paths: list[Path]) -> int | None:
     total = 0
     for path in paths:
-        count = _count(path)
+        count = read_counter(path)
         if count is None or count == _SATURATED.get(path.name):
             return None
         total += count
     return total
 
 
-class _Port:
+class Port:
     """One port of a fabric, and its counters."""
 
     def __init__(self, kind: _Kind, name: str, folder: Path, adapter: Path) -> None:
         self.kind, self.name, self.device = kind, name, (adapter / "device").resolve()
+        self.folder = folder
         self.received, self.sent, self.errors = (
             [folder / kind.folder / file for file in files]
             for files in (kind.received, kind.sent, kind.errors)
         )
-        self.counts_traffic = _total(self.received + self.sent) is not None
+        self.counts_traffic = total_of(self.received + self.sent) is not None
 
 
-def _ports(context: Context) -> Iterator[_Port]:
+def ports_of(context: Context) -> Iterator[Port]:
     for folder in sorted((context.sys / "class/infiniband").glob("*/ports/*")):
         adapter = folder.parents[1]
         facts = (read_text(adapter / "device/uevent") or "").split()
@@ -97,9 +98,9 @@ def _ports(context: Context) -> Iterator[_Port]:
         if not (folder / kind.folder / kind.received[0]).exists():
             kind = _INFINIBAND._replace(device_class=kind.device_class)
         if (folder / kind.folder).is_dir():  # software RoCE has none: its bytes cross an ordinary interface
-            yield _Port(kind, f"{adapter.name}:{folder.name}", folder, adapter)
+            yield Port(kind, f"{adapter.name}:{folder.name}", folder, adapter)
     for adapter in sorted((context.sys / "class/cxi").glob("cxi*")):
-        yield _Port(_SLINGSHOT, adapter.name, adapter, adapter)
+        yield Port(_SLINGSHOT, adapter.name, adapter, adapter)
 
 
 def repeated_interfaces(context: Context) -> set[str]:
@@ -108,7 +109,7 @@ def repeated_interfaces(context: Context) -> set[str]:
     InfiniBand and Slingshot ports count all that crosses the link. RoCE's counters hold only RDMA, which
     the Ethernet interface beside them never sees.
     """
-    kinds = {port.device: port.kind for port in _ports(context) if port.counts_traffic}
+    kinds = {port.device: port.kind for port in ports_of(context) if port.counts_traffic}
     repeated = set()
     for link in (context.sys / "class/net").glob("*/device"):
         kind = kinds.get(link.resolve())
@@ -123,7 +124,7 @@ class Fabric(Source):
     name = "fabric"
     period = 1.0  # each file costs a request to the adapter's firmware
 
-    def __init__(self, context: Context, ports: list[_Port]) -> None:
+    def __init__(self, context: Context, ports: list[Port]) -> None:
         self._note = context.note
         self._counters: list[tuple[str, list[Path], int, str]] = []
         for port in ports:
@@ -138,7 +139,7 @@ class Fabric(Source):
                     self._counters.append((metric.series(**labels), paths, port.kind.bytes_per_count, reason))
             else:
                 self._note(self.name, reason)
-            if errors := [path for path in port.errors if _count(path) is not None]:
+            if errors := [path for path in port.errors if read_counter(path) is not None]:
                 reason = f"the error counters of {port.name} are saturated or unreadable"
                 self._counters.append((metrics.NETWORK_ERRORS.series(**labels), errors, 1, reason))
         self.series = tuple(series for series, *_ in self._counters)
@@ -146,12 +147,12 @@ class Fabric(Source):
     def read(self) -> Row:
         row = []
         for _, paths, scale, reason in self._counters:
-            if (total := _total(paths)) is None:
+            if (total := total_of(paths)) is None:
                 self._note(self.name, reason)
             row.append(total and total * scale)
         return row
 
 
 def discover(context: Context) -> list[Source]:
-    ports = list(_ports(context)) if context.settings.enable_network else []
+    ports = list(ports_of(context)) if context.settings.enable_network else []
     return [Fabric(context, ports)] if ports else []

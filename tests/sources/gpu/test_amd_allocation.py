@@ -118,7 +118,9 @@ def test_one_partition_gets_nothing_that_includes_its_siblings_use(read, card, p
     assert list(cards) == [card]
     assert cards[card]["utilization_percentage"] == percent
     assert not [
-        name for name in cards[card] if name in METERED or name.startswith(("pcie", "xgmi", "vram_busy"))
+        name
+        for name in cards[card]
+        if name in METERED or name.startswith(("pcie_bytes", "pcie_replays", "xgmi", "vram_busy"))
     ]
     assert "all partitions" in notes[0][1]
 
@@ -155,3 +157,10 @@ def test_the_library_that_a_newer_binding_is_told_of_is_the_one_that_was_chosen(
     assert run_probe(tmp_path, environ, code) == [library, True]
     del environ["ROCM_PATH"]
     assert run_probe(tmp_path, environ | {"AMDSMI_LIB_OVERRIDE": library}, code) == [library, True]
+
+
+@pytest.mark.parametrize("percents", [(10, 90), (10, 90, 0, 60), (5, 15, 25, 35, 45, 55, 65, 75)])
+def test_a_table_that_lists_all_dies_in_one_row_is_divided_among_the_partitions(read, percents):
+    cards, _ = read(partitioned(busy(*percents, amd=AmdTraits(all_dies_in_one_row=True, video_percent=9))))
+    assert tuple(found["utilization_percentage"] for found in cards.values()) == percents
+    assert not [found for found in cards.values() if "average_decoder_utilization_percentage" in found]

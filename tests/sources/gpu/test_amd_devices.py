@@ -99,7 +99,7 @@ def test_each_generation_gives_every_figure(probe, folder, unsupported):
     readings, notes = probe(
         simulate_amd(folder, gpus), "result = {name: read(name) for name in sources}, notes"
     )
-    per_gpu = [f"amd:{card}{part}" for part in ("", ":details", ":processes") for card in range(2)]
+    per_gpu = [f"amd:{card}{part}" for part in ("", ":details", ":health", ":processes") for card in range(2)]
     assert list(readings) == ["amd:count", *per_gpu]
     assert readings["amd:count"] == {"rocm_num_gpus": 2}
     for card, gpu in enumerate(gpus):
@@ -456,3 +456,29 @@ def test_any_sign_of_amd_raises_suspicion_unless_switched_off(tmp_path, monkeypa
 def test_the_list_of_vendors_loads_no_binding():
     code = "import sys, omnistat_lite.sources.gpu; print({'amdsmi', 'pynvml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("generation", ["mi200", "mi300"])
+def test_errors_by_block_and_the_pcie_link_are_read(probe, folder, generation):
+    traits = AmdTraits(
+        corrected_errors=7,
+        gfx_errors=3,
+        uncorrected_errors=2,
+        deferred_errors=1,
+        pcie_lanes=4,
+        pcie_replays=9,
+    )
+    environ = simulate_amd(folder, [Gpu(generation=generation, amd=traits), Gpu(faults=[Fault("no-value")])])
+    link = {"pcie_link_width": 4, "pcie_max_link_width": 16, "pcie_replays_total": 9}
+    readings = probe(environ)
+    assert figures(readings["amd:0:health"]) == {
+        **link,
+        "ras_umc_correctable_count": 4,
+        "ras_umc_uncorrectable_count": 2,
+        "ras_umc_deferred_count": 1,
+        "ras_gfx_correctable_count": 3,
+        "ras_gfx_uncorrectable_count": 0,
+        "ras_gfx_deferred_count": 0,
+    }
+    assert readings["amd:1:health"] == {}
+    assert figures(probe(environ, enable_ras_ecc=False)["amd:0:health"]) == link

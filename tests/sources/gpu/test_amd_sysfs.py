@@ -9,7 +9,7 @@ from support.amd_probe import (
     run_probe,
     shrink_the_table,
 )
-from support.gpus import FIRST_BUS, GIB, Gpu, simulate_amd
+from support.gpus import FIRST_BUS, GIB, AmdTraits, Gpu, simulate_amd
 from support.trees import context_at, write_tree
 
 from omnistat_lite.sources.gpu.amd import rocm
@@ -177,3 +177,44 @@ def test_a_card_alone_raises_suspicion_if_it_is_amds(tmp_path, monkeypatch, driv
     monkeypatch.setattr(rocm, "STANDARD_PARENT", tmp_path / "opt")
     write_card(tmp_path, 0, {"uevent": f"DRIVER={driver}\nPCI_SLOT_NAME=0000:03:00.0"})
     assert rocm.suspected(context_at(tmp_path)) is suspected
+
+
+def test_errors_by_block_and_replays_are_read_from_the_files(tmp_path):
+    write_card(tmp_path, 0, {"pcie_replay_count": 6, "current_link_width": 16})
+    assert read(tmp_path)[0]["amd:0:health"] == {
+        "ras_umc_correctable_count": 5,
+        "ras_umc_uncorrectable_count": 1,
+        "ras_umc_deferred_count": 9,
+        "ras_gfx_correctable_count": 2,
+        "ras_gfx_uncorrectable_count": 0,
+        "pcie_replays_total": 6,
+    }
+
+
+@pytest.mark.parametrize("has_files", [True, False])
+def test_a_library_that_is_older_than_its_driver_gives_way_to_sysfs_and_says_so(tmp_path, has_files):
+    environ = simulate_amd(tmp_path / "rocm", [Gpu(amd=AmdTraits(newer_table=True))])
+    if has_files:
+        write_card(tmp_path, 0)
+    readings, notes = read(tmp_path, environ)
+    found = [readings["amd:0"].get(name) for name in ("utilization_percentage", POWER, "vram_used_bytes")]
+    assert found == ([70, 215, 16 * GIB] if has_files else [None, None, 16 * GIB])
+    assert notes[0][1].startswith("read from sysfs") is has_files
+    assert "a ROCm that is as new as the driver" in notes[0][1]
+
+
+@pytest.mark.parametrize(
+    ("options", "cards"),
+    [
+        ({"environ": {"HIP_VISIBLE_DEVICES": "GPU-000000000000abc1"}}, {"2"}),
+        ({"granted": ["GPU-000000000000abc1"]}, {"2", "3"}),
+        ({"environ": {"HIP_VISIBLE_DEVICES": "GPU-000000000000abc"}}, set()),
+    ],
+    ids=["HIP takes the first", "a scheduler grants all", "two packages"],
+)
+def test_partitions_that_share_a_uuid_can_be_named_by_it(tmp_path, options, cards):
+    for card in (0, 1):
+        write_card(tmp_path, card, {"device": "0x74a1", "current_compute_partition": "DPX"})
+        for partition in (0, 1):
+            write_node(tmp_path, 1 + 2 * card + partition, card, partition)
+    assert {name.split(":")[1] for name in read(tmp_path, in_job=True, **options)[0]} == cards

@@ -481,3 +481,19 @@ def test_clients_of_mps_are_listed_beside_its_server(probe, tmp_path):
     gpu = Gpu(processes=tmp_path / "server", mps_processes=tmp_path / "clients")
     found = figures(probe([gpu], "result = read('0:processes')"))
     assert [found[f"process_vram_bytes:{pid}"] for pid in (70, 71, 72)] == [GIB // 32, GIB, 2 * GIB]
+
+
+def test_the_pcie_links_width_and_replays_are_read(probe):
+    found = probe([Gpu(pcie_lanes=constant(4), pcie_replays=constant(1)), Gpu(faults=[Fault("no-value")])])
+    link = {"pcie_link_width": 4, "pcie_max_link_width": 16, "pcie_replays_total": 86_400}
+    assert figures(found["0:health"]) == pytest.approx(link, rel=0.01)
+    assert found["1:health"] == {}
+
+
+@pytest.mark.parametrize(
+    ("model", "counted"), [("NVIDIA GH200 480GB", False), ("NVIDIA GB200", False), ("NVIDIA H200 NVL", True)]
+)
+def test_a_counter_that_includes_the_grace_cpu_is_not_given_as_the_gpus_energy(probe, model, counted):
+    found = probe([Gpu(model=model)])
+    assert ("energy_joules" in figures(found["0"])) is counted
+    assert ["Grace CPU" in note for note in found["notes"]] == ([] if counted else [True])

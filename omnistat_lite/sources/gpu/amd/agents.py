@@ -28,7 +28,7 @@ class Agents:
         self._context = context
         self._nodes = driver.topology(context.sys).nodes
         candidates = [
-            Candidate(str(index), _names(node), node.gpu_id)
+            Candidate(str(index), _names(node), node.gpu_id, node.pci.rpartition(".")[0])
             for index, node in enumerate(self._nodes)
             if not driver.render_node_hidden(context.dev, _minor(node))
         ]

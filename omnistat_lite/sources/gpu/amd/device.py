@@ -6,6 +6,7 @@ import ctypes
 import time
 from typing import Any
 
+from omnistat_lite.metrics import RAS_ERRORS
 from omnistat_lite.sources.base import Unavailable
 from omnistat_lite.sources.gpu.amd import values
 from omnistat_lite.sources.gpu.amd.binding import Binding
@@ -15,6 +16,7 @@ from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity
 
 # Room behind the metrics table, where a library with a larger table does no harm and leaves a trace.
 _MARGIN = b"\xa5" * 65536
+_TOO_MANY_LANES = 64
 
 
 class AmdDevice:
@@ -27,6 +29,7 @@ class AmdDevice:
         card: str,
         partition: int | None,
         first_partition: object,
+        partitions: int,
         count_errors: bool,
     ) -> None:
         """Only the handle `first_partition` gives the metrics table, which covers all its siblings."""
@@ -34,6 +37,7 @@ class AmdDevice:
         self._binding = binding
         self._handle = handle
         self._partition = partition
+        self._partitions = partitions
         self._count_errors = count_errors
         self._table_handle = first_partition if partition else handle
         layout = binding.raw.amdsmi_gpu_metrics_t
@@ -74,7 +78,7 @@ class AmdDevice:
         else:
             reading = self._from_table() if self._has_table else self._from_single_calls()
         if self._partition is not None:  # the usual figure is that of the whole package
-            reading.utilization_percent = self._partition_percent("gfx_busy_inst")
+            reading.utilization_percent = self._partition_busy()
         reading.memory_used_bytes = self._memory("gpu_memory_usage", "vram_used")
         if not self._has_table and reading == GpuReading():
             raise Unavailable(f"the GPU does not answer ({self._binding.status_name(self._table_status)})")
@@ -98,6 +102,32 @@ class AmdDevice:
             )
             reading.ecc_errors = self._errors() if self._count_errors else {}
         return reading
+
+    def health(self) -> GpuReading:
+        if not self._answers or self._partition:
+            return GpuReading()
+        link = self._ask("pcie_info") or {}
+        now, fitted = link.get("pcie_metric", {}), link.get("pcie_static", {})
+        replays = below(TOO_HIGH_A_COUNT, now.get("pcie_replay_count"))  # only MI300's table has them
+        return GpuReading(
+            pcie_width=below(_TOO_MANY_LANES, now.get("pcie_width")) or None,
+            pcie_max_width=below(_TOO_MANY_LANES, fitted.get("max_pcie_width")) or None,
+            pcie_replays=below(TOO_HIGH_A_COUNT, self._ask("gpu_pci_replay_counter"))
+            if replays is None
+            else replays,
+            block_errors=self._block_errors() if self._count_errors else {},
+        )
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the library gives no metrics table, if it has refused the driver's."""
+        raw = self._binding.raw
+        if self._table_status not in (raw.AMDSMI_STATUS_NOT_SUPPORTED, raw.AMDSMI_STATUS_UNEXPECTED_DATA):
+            return None
+        return (
+            f"{self._binding.names} cannot read this driver's table of utilisation and power;"
+            " set rocm_path to a ROCm that is as new as the driver"
+        )
 
     def processes(self) -> list[GpuProcess]:
         listed, self._listed = self._listed, None
@@ -180,13 +210,29 @@ class AmdDevice:
             throttled=self._throttle.shares(table),
         )
 
-    def _partition_percent(self, field: str) -> float | None:
-        rows = getattr(self._table, "xcp_stats", ()) if self._has_table else ()
-        row = self._partition or 0
+    def _rows(self) -> Any:
+        """The table's figures by partition."""
+        return getattr(self._table, "xcp_stats", ()) if self._has_table else ()
+
+    def _dies_of_package(self) -> list[float] | None:
+        """Each die's use, if the first row has them all and the others none, as from table 1.9 on."""
+        rows = [values.all_below(101, row.gfx_busy_inst) for row in self._rows()[:2]]
+        return rows[0] if len(rows) == 2 and not rows[1] else None
+
+    def _partition_busy(self) -> float | None:
+        if not (dies := self._dies_of_package()):
+            return self._row_percent("gfx_busy_inst")
+        size, place = max(len(dies) // self._partitions, 1), self._partition or 0
+        return values.mean_percent(dies[place * size : (place + 1) * size]) if self._partitions > 1 else None
+
+    def _row_percent(self, field: str) -> float | None:
+        rows, row = self._rows(), self._partition or 0
         return values.mean_percent(getattr(rows[row], field)) if row < len(rows) else None
 
     def _video_percent(self) -> float | None:
-        share = self._partition_percent("vcn_busy")
+        if self._partition is not None and self._dies_of_package():  # nothing says whose each engine is
+            return None
+        share = self._row_percent("vcn_busy")
         if share is None and self._has_table and self._partition is None:
             return values.mean_percent([*self._table.vcn_activity, self._table.average_mm_activity])
         return share
@@ -205,6 +251,15 @@ class AmdDevice:
         fields = {"corrected": "correctable_count", "uncorrected": "uncorrectable_count"}
         counts = {kind: below(TOO_HIGH_A_COUNT, totals.get(field)) for kind, field in fields.items()}
         return {kind: count for kind, count in counts.items() if count is not None}
+
+    def _block_errors(self) -> dict[tuple[str, str], float]:
+        enabled, counts = self._ask("gpu_ecc_enabled") or 0, {}
+        for block in self._binding.api.AmdSmiGpuBlock:
+            for field, count in ((enabled & block and self._ask("gpu_ecc_count", block)) or {}).items():
+                key = block.name.lower(), field.removesuffix("_count")
+                if key in RAS_ERRORS and (known := below(TOO_HIGH_A_COUNT, count)) is not None:
+                    counts[key] = known
+        return counts
 
     def _memory(self, function: str, field_in_mebibytes: str) -> float | None:
         amount = self._ask(function, self._binding.api.AmdSmiMemoryType.VRAM)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,7 @@ from omnistat_lite.sources.gpu.allocated import Candidate, allocated_gpus
 from omnistat_lite.sources.gpu.amd import driver, listing, rocm, sysfs
 from omnistat_lite.sources.gpu.amd.binding import Binding, Mismatch, load
 from omnistat_lite.sources.gpu.amd.device import AmdDevice
-from omnistat_lite.sources.gpu.amd.package import Chip, OwnFigures, holds_package, why_no_power
+from omnistat_lite.sources.gpu.amd.package import Chip, OwnFigures, holds_package, partitions_of, why_no_power
 from omnistat_lite.sources.gpu.device import Device, GpuProcess, GpuReading, Identity
 from omnistat_lite.sources.gpu.source import sources_for
 
@@ -58,8 +59,9 @@ def _note_sysfs(reason: str, context: Context) -> None:
 def _through_library(binding: Binding, handles: dict[Chip, object], context: Context) -> list[Source]:
     def open_device(chip: Chip, card: str) -> Device:
         package = (handles[each] for each in handles if each.slot == chip.slot and each.partition == 0)
+        first, count = next(package, None), partitions_of(chip, list(handles))
         device = AmdDevice(
-            binding, handles[chip], card, chip.partition, next(package, None), context.settings.enable_ras_ecc
+            binding, handles[chip], card, chip.partition, first, count, context.settings.enable_ras_ecc
         )
         return _SysfsOnMismatch(device, chip, context)
 
@@ -89,34 +91,63 @@ def _candidates(chips: Sequence[Chip]) -> list[Candidate[Chip]]:
     placed = {chip.index: chip for chip in reversed(visible) if chip.index is not None}
     free = (index for index in itertools.count() if index not in placed)
     placed |= {next(free): chip for chip in visible if chip not in placed.values()}
-    return [Candidate(str(index), placed[index].names, placed[index]) for index in sorted(placed)]
+    return [
+        Candidate(str(index), placed[index].names, placed[index], placed[index].slot)
+        for index in sorted(placed)
+    ]
+
+
+def _shows_work(reading: GpuReading) -> bool:
+    return reading.utilization_percent is not None or reading.power_watts is not None
 
 
 class _SysfsOnMismatch:
-    """A GPU that is read from sysfs if its binding proves unfit.
+    """A GPU that is read from sysfs if amdsmi proves unfit.
 
-    A binding can load and still not fit its library, which shows only in the first sample.
+    A binding may not fit its library, or a library its driver, and both show only in the first sample.
     """
 
-    def __init__(self, device: Device, chip: Chip, context: Context) -> None:
+    def __init__(self, device: AmdDevice, chip: Chip, context: Context) -> None:
         self.card = device.card
-        self._device = device
+        self._device: Device = device
+        self._untried: AmdDevice | None = device
         self._chip = chip
         self._context = context
 
     def sample(self) -> GpuReading:
-        try:
+        if not (library := self._untried):
             return self._device.sample()
+        try:
+            reading = library.sample()
         except Mismatch as error:
-            for chip, folder in sysfs.list_chips(self._context).items():
-                if (chip.slot, chip.partition) == (self._chip.slot, self._chip.partition):
-                    self._device = sysfs.SysfsDevice(chip, folder, self.card, self._context)
-                    _note_sysfs(str(error), self._context)
-                    return self._device.sample()
-            raise
+            if not (files := self._in_sysfs()):
+                raise
+            self._turn_to(files, str(error))
+            return files.sample()
+        self._untried = None
+        if library.refusal and not _shows_work(reading):
+            with contextlib.suppress(Unavailable):
+                if (files := self._in_sysfs()) and _shows_work(better := files.sample()):
+                    self._turn_to(files, library.refusal)
+                    return better
+            self._context.note("amd", library.refusal)
+        return reading
+
+    def _in_sysfs(self) -> Device | None:
+        for chip, folder in sysfs.list_chips(self._context).items():
+            if (chip.slot, chip.partition) == (self._chip.slot, self._chip.partition):
+                return sysfs.SysfsDevice(chip, folder, self.card, self._context)
+        return None
+
+    def _turn_to(self, files: Device, reason: str) -> None:
+        self._device, self._untried = files, None
+        _note_sysfs(reason, self._context)
 
     def details(self) -> GpuReading:
         return self._device.details()
+
+    def health(self) -> GpuReading:
+        return self._device.health()
 
     def processes(self) -> list[GpuProcess]:
         return self._device.processes()

@@ -59,6 +59,11 @@ def holds_package(
     return dies[dies.index(chip.pci) ^ 1] in [each.pci for each in allocated]
 
 
+def partitions_of(chip: Chip, listed: Sequence[Chip]) -> int:
+    """Into how many a chip's package is divided. It is 1 also where no sibling tells."""
+    return max(_partition_count(each) for each in listed if each.slot == chip.slot)
+
+
 def _partition_count(chip: Chip) -> int:
     if chip.partition_mode == "CPX":
         return _COMPUTE_DIES.get(chip.device_id or 0, 8)
@@ -89,6 +94,9 @@ class OwnFigures:
     def details(self) -> GpuReading:
         return self._own(self._device.details())
 
+    def health(self) -> GpuReading:
+        return self._own(self._device.health())
+
     def processes(self) -> list[GpuProcess]:
         processes = self._device.processes()
         if self._chip.device_id == _APU:  # its processes can read 0, whatever they hold
@@ -113,5 +121,5 @@ class OwnFigures:
             reading.power_watts = reading.energy_joules = reading.power_cap_watts = None
             if self._chip.partition is not None:
                 reading.memory_busy_percent = reading.link_read_kibibytes = None
-                reading.link_written_kibibytes = None
+                reading.link_written_kibibytes = reading.pcie_replays = None
         return reading

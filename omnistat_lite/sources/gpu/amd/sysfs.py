@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from omnistat_lite.files import read_text
+from omnistat_lite.metrics import RAS_ERRORS
 from omnistat_lite.sources.base import Context, Unavailable
 from omnistat_lite.sources.gpu.amd import driver, values
 from omnistat_lite.sources.gpu.amd.driver import read_number
@@ -12,7 +13,8 @@ from omnistat_lite.sources.gpu.amd.package import Chip, is_partitioned
 from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity
 
 _SENSOR_BY_LABEL = {"edge": "edge", "junction": "hotspot", "mem": "vram"}
-_ERROR_KINDS = {"ce": "corrected", "ue": "uncorrected"}
+_ERROR_KINDS = {"ce": "correctable", "ue": "uncorrectable", "de": "deferred"}
+_TOTALS = {"correctable": "corrected", "uncorrectable": "uncorrected"}
 
 
 def list_chips(context: Context) -> dict[Chip, Path]:
@@ -108,6 +110,18 @@ class SysfsDevice:
             reading.ecc_errors = self._errors() if self._count_errors else {}
         return reading
 
+    def health(self) -> GpuReading:
+        """It has no width. The files give that of a link inside the card, which is always whole."""
+        if self._chip.partition:
+            return GpuReading()
+        errors = self._block_errors() if self._count_errors else {}
+        return GpuReading(
+            pcie_replays=values.below(
+                values.TOO_HIGH_A_COUNT, read_number(self._folder / "pcie_replay_count")
+            ),
+            block_errors={key: count for key, count in errors.items() if key in RAS_ERRORS},
+        )
+
     def processes(self) -> list[GpuProcess]:
         # Every process that opened the driver has a file for every GPU that it can see.
         sizes = ((int(path.parent.name), _bytes(path)) for path in self._of_processes("vram_{}"))
@@ -135,12 +149,19 @@ class SysfsDevice:
 
     def _errors(self) -> dict[str, float]:
         totals: dict[str, float] = {}
-        for path in self._folder.glob("ras/*_err_count"):
+        for (_, kind), count in self._block_errors().items():
+            if total := _TOTALS.get(kind):
+                totals[total] = totals.get(total, 0) + count
+        return totals
+
+    def _block_errors(self) -> dict[tuple[str, str], float]:
+        counts: dict[tuple[str, str], float] = {}
+        for path in sorted(self._folder.glob("ras/*_err_count")):
             for line in (read_text(path) or "").splitlines():
                 key, _, count = line.partition(": ")
                 if key in _ERROR_KINDS and count.isdecimal():
-                    totals[_ERROR_KINDS[key]] = totals.get(_ERROR_KINDS[key], 0) + int(count)
-        return totals
+                    counts[path.name.removesuffix("_err_count"), _ERROR_KINDS[key]] = int(count)
+        return counts
 
     def _of_processes(self, name: str) -> list[Path]:
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import pynvml
 
+from omnistat_lite.metrics import energy_includes_cpu
 from omnistat_lite.sources.base import Context, Unavailable
 from omnistat_lite.sources.gpu.device import GpuProcess, GpuReading, Identity, Temperature
 from omnistat_lite.sources.gpu.nvidia.calls import (
@@ -121,6 +122,16 @@ class NvidiaDevice:
             reading.occupied_compute_units = self._multiprocessors * busy / 100
         return reading
 
+    def health(self) -> GpuReading:
+        gpu = self._unit.gpu
+        if not gpu or not self._unit.answers_for_the_gpu:
+            return GpuReading()
+        return GpuReading(
+            pcie_width=measured(ask("CurrPcieLinkWidth", gpu), 64, least=1),
+            pcie_max_width=measured(ask("MaxPcieLinkWidth", gpu), 64, least=1),
+            pcie_replays=measured(ask("PcieReplayCounter", gpu), TOO_HIGH_A_COUNT),
+        )
+
     def processes(self) -> list[GpuProcess]:
         return self._processes.read(self._unit.handle) if self._unit.gpu else []
 
@@ -135,8 +146,14 @@ class NvidiaDevice:
     def _multiprocessors(self) -> float | None:
         return multiprocessor_count(self._unit.gpu, self._unit.slice)
 
+    @functools.cached_property
+    def _energy_includes_cpu(self) -> bool:
+        if includes := energy_includes_cpu(ask("Name", self._unit.gpu)):
+            self._note("energy is worked out from the GPU's power, since its counter includes the Grace CPU")
+        return includes
+
     def energy(self) -> GpuReading:
-        if not self._unit.gpu or not self._unit.answers_for_the_gpu:
+        if not self._unit.gpu or not self._unit.answers_for_the_gpu or self._energy_includes_cpu:
             return GpuReading()
         joules = measured(ask("TotalEnergyConsumption", self._unit.gpu), 2**47, scale=1e-3)
         if joules is None and not self._had_energy:
