@@ -178,7 +178,8 @@ def summarize(
     summary.job.ending = ending_of(job, sum(node.oom_kills or 0 for node in summary.nodes))
     if output and output.cause and summary.job.ending not in (None, "completed") and not window.part:
         summary.job.cause = output.cause
-        if summary.job.ending == "unknown" and output.cause.kind in ENDINGS:  # the scheduler's own line
+        # The scheduler's own line knows more than a bare signal.
+        if summary.job.ending in ("unknown", "cancelled") and output.cause.kind in ENDINGS:
             summary.job.ending = output.cause.kind
     summary.notes = list(dict.fromkeys(summary.notes))
     summary.phases = plots.phases.usages(run if summary.job.suspended_seconds else None)
@@ -280,6 +281,7 @@ def _facts(job: Job, window: Window) -> JobFacts:
         used_seconds=(window.spans.ends[-1] - job.began_ms) / 1000,
         seconds_to_limit=(job.limit_ms - window.spans.ends[-1]) / 1000 if job.limit_ms else None,
         aliases=job.aliases,
+        failed_nodes=job.failed_nodes,
         stalled_seconds=job.stalled_seconds,
         recorded_by=job.recorded_by,
         narrowed=window.part,

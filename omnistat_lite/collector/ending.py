@@ -11,7 +11,7 @@ from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.folder import JobFolder
 from omnistat_lite.job.output import say
 from omnistat_lite.process import Clock, in_background, is_alive, uptime, within
-from omnistat_lite.rms.asking import save_ending
+from omnistat_lite.rms.asking import save_ending, save_node_failure
 from omnistat_lite.rms.base import Scheduler
 from omnistat_lite.sources.usage.source import JobUsage
 from omnistat_lite.store.scratch import sweep
@@ -29,7 +29,9 @@ class Ending:
     def __init__(self, plan: Plan, scheduler: Scheduler, node: str, folder: JobFolder, clock: Clock) -> None:
         self._plan, self._scheduler, self._folder, self._clock = plan, scheduler, folder, clock
         self._beside_supervisor = node == plan.supervisor_node
-        self._is_first = node == (plan.supervisor_node or next(iter(plan.job.nodes)))
+        first = plan.supervisor_node or next(iter(plan.job.nodes))
+        self._is_first = node == first
+        self._is_deputy = node == next((each for each in reversed(plan.job.nodes) if each != first), None)
         self._output = _file_of_errors(plan.root[0]) if self._beside_supervisor else None
         self._saving: threading.Thread | None = None
         self._told_at = self._last_busy = 0.0
@@ -43,6 +45,9 @@ class Ending:
         self.under_way, self._last_busy = True, self._told_at
         if self._is_first:
             self._save(number, self._script_runs())
+        elif self._is_deputy:
+            asking = self._folder.notices, self._scheduler, self._plan.job, number, self._clock.now_ms()
+            self._saving = in_background(save_node_failure, *asking)
         return True
 
     def is_survived(self, now: float) -> bool:

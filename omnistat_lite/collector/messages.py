@@ -6,7 +6,7 @@ import json
 import os
 from typing import NamedTuple, Union, get_args
 
-HUNG = "the collector hung"  # a gap's reason, which either side may give
+HUNG = "the collector hung"  # a gap's reason
 _MARK = "@omnistat-lite "
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from omnistat_lite.job.facts import Job
@@ -20,6 +21,7 @@ ENDINGS = (
     "stalled",
     "time-limit",
     "preempted",
+    "node-failure",
     "out-of-memory",
     "cancelled",
     "crashed",
@@ -38,6 +40,7 @@ _CRASHES = (
     signal.SIGSYS,
 )
 _STOPS = (128 + signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGALRM, 128 + signal.SIGXCPU)
+_MOST_FAILED = 100  # nodes that a notice names
 _START_UP_SECONDS = 5  # the time limit began a little before we did
 _DYING_SECONDS = 4  # a collector stays so long on a node that the job has left
 _SILENCE_SECONDS = 45  # beyond two intervals; it allows for the largest jobs' flushing
@@ -83,10 +86,13 @@ def may_still_run(job: Job, last_heard_seconds: float) -> bool:
     return time.time() - last_heard_seconds < _SILENCE_SECONDS + 2 * job.interval_seconds
 
 
-def save_notice(path: Path, number: int | None, time_ms: int, ending: str | None) -> None:
+def save_notice(
+    path: Path, number: int | None, time_ms: int, ending: str | None, failed: Sequence[str] = ()
+) -> None:
     """Append a notice in one write, since the scheduler may kill the writer within milliseconds."""
     name = number and signal.Signals(number).name
-    line = json.dumps({"format": FORMAT, "signal": name, "time_ms": time_ms, "ending": ending})
+    notice = {"format": FORMAT, "signal": name, "time_ms": time_ms, "ending": ending}
+    line = json.dumps({**notice, "failed_nodes": failed[:_MOST_FAILED]} if failed else notice)
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
         with open(descriptor, "wb") as file:
@@ -110,3 +116,5 @@ def take_notices(path: Path, job: Job) -> None:
                 if job.signal_ms is None or time_ms < job.signal_ms:
                     job.signal, job.signal_ms = name or job.signal, time_ms
                 job.signal = job.signal or name or None
+                failed = {*job.failed_nodes, *notice.get("failed_nodes", ())}
+                job.failed_nodes = [node for node in job.nodes if node in failed]

@@ -107,6 +107,7 @@ class Job:
     signal: str | None = None  # the first that told the job to end
     signal_ms: int | None = None
     ending: str | None = None  # as `job.ending` has them
+    failed_nodes: list[str] = field(default_factory=list)  # if that is "node-failure", and they are known
     stalled_seconds: float | None = None  # given if we ended it, as --stop-on asked
     notes: list[str] = field(default_factory=list)
     recorded_by: str = "omnistat-lite"  # or "omnistat", which measures only whole nodes

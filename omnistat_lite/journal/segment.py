@@ -71,6 +71,16 @@ def list_segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob(f"*{SUFFIX}") if path.is_file())
 
 
+def sizes_by_node(folder: Path, nodes: list[str]) -> dict[str, int]:
+    """The bytes that these nodes' collectors have written themselves."""
+    by_name, sizes = {file_name(node): node for node in nodes}, dict.fromkeys(nodes, 0)
+    for path in folder.glob(f"*{SUFFIX}"):
+        if node := by_name.get(path.stem.rpartition(".")[0]):
+            with path.open("rb") as file:  # at which NFS asks its server, as it need not for a stat
+                sizes[node] += os.fstat(file.fileno()).st_size
+    return sizes
+
+
 def read_segment(path: Path, read_up_to: dict[Path, int] | None = None) -> Iterator[Block | None]:
     """The blocks in order, with one None for each stretch of bytes that is not a whole block.
 

@@ -19,7 +19,7 @@ SECONDS = 4.0
 _ALL_BYTES, _LEAST_BYTES, _PIECE_BYTES = 1 << 20, 16 << 10, 64 << 10
 _EDGE_BYTES = 32 << 10  # of the start, of what the script wrote before, and of the scheduler's last words
 _GRACE_SECONDS = 600  # a file that was written later than this after the job's end is another's by now
-_ENDED_BY_OTHERS = ("time-limit", "preempted", "cancelled", "stalled", "unknown")
+_ENDED_BY_OTHERS = ("time-limit", "preempted", "node-failure", "cancelled", "stalled", "unknown")
 
 
 def search(record: Record, job: Job, ending: str | None, ways: Mapping[str, str] = {}) -> Cause | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from omnistat_lite.analysis.summary import TOO_FEW_SAMPLES, JobFacts, Summary
 from omnistat_lite.analysis.units import show
+from omnistat_lite.findings.found import few
 
 HEALTHY = "Nothing to change: this job looks healthy."
 NOTHING_FOUND = "Nothing to change was found."
@@ -45,6 +46,8 @@ class Verdict:
 
 def _alert(job: JobFacts) -> str | None:
     cause = f" ({_CAUSES[job.ending]})" if job.ending in _CAUSES else ""
+    if job.ending == "node-failure":
+        return f"This job was ended because {few(job.failed_nodes) or 'one of its nodes'} failed."
     if job.cause and job.cause.kind != job.ending:
         how = f"ended with exit code {job.exit_code}" if job.exit_code else "did not complete"
         return f"This job {how}{cause}: {job.cause}."

@@ -1,4 +1,4 @@
-"""Asking the scheduler why a job was told to end, as the supervisor and the first collector both do."""
+"""Asking the scheduler why a job was told to end, as the supervisor and the first collectors do."""
 
 from __future__ import annotations
 
@@ -24,5 +24,17 @@ def save_ending(
     """Save the signal, then ask for its reason, and save and return that."""
     save_notice(path, number, time_ms, None)  # first, since asking takes time that there may not be
     ending = ask_ending(scheduler, job, time_ms, script_ran)
-    save_notice(path, number, time_ms, ending)
+    _save_reason(path, scheduler, job, number, time_ms, ending)
     return ending
+
+
+def save_node_failure(path: Path, scheduler: Scheduler, job: Job, number: int, time_ms: int) -> None:
+    """Save the reason only if it is that a node has failed, which may be the node that saves all others."""
+    if (ending := ask_ending(scheduler, job, time_ms, script_ran=True)) == "node-failure":
+        _save_reason(path, scheduler, job, number, time_ms, ending)
+
+
+def _save_reason(
+    path: Path, scheduler: Scheduler, job: Job, number: int | None, time_ms: int, ending: str
+) -> None:
+    save_notice(path, number, time_ms, ending, scheduler.failed_nodes)

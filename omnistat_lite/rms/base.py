@@ -48,6 +48,7 @@ class Scheduler:
     directive = ""  # begins a line of a job's script that holds a flag
     binding_command: str | None = None  # gives each rank a core of its own
     exclusion_flag: str | None = None  # keeps a job off the node whose name follows
+    failed_nodes: Sequence[str] = ()
     array_task: re.Pattern[str] | None = None  # matches a task's id, with the array's as its group
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -107,7 +108,10 @@ class Scheduler:
         return Tasks(job, root)
 
     def ending(self, job: Job, time_ms: int, script_ran: bool) -> str:
-        """Why the job was told to end at that time. `script_ran`: its script was still running then."""
+        """Why the job was told to end at that time. `script_ran`: its script was still running then.
+
+        Where it answers "node-failure", it also sets `failed_nodes`.
+        """
         if job.deadline_ms and time_ms >= job.deadline_ms - _EARLY_MS:
             return "time-limit"
         return "cancelled" if script_ran else "unknown"

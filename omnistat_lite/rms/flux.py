@@ -32,7 +32,12 @@ _ENDED = re.compile(r"(\d+): the collector ended with status|flux-exec: Error: r
 _PICKS_GPUS = re.compile(r"\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 _WORDS_OR_EMOJI = re.compile(r"[a-z]+(-+[a-z]+){5}|[^\0-\x7f]+")
 _PROGRAM = b"/libexec/flux/"  # in the path of a service, or of a step's shell
-_ENDINGS = {"timeout": "time-limit", "cancel": "cancelled", "preempt": "preempted"}  # by exception
+_ENDINGS = {  # by exception
+    "timeout": "time-limit",
+    "cancel": "cancelled",
+    "preempt": "preempted",
+    "node-failure": "node-failure",
+}
 _UNANSWERED = (OmnistatError, ValueError, LookupError, TypeError)
 
 
@@ -256,7 +261,11 @@ class Flux(Scheduler):
             events = map(json.loads, self.ask("flux", *question, "eventlog", seconds=1).splitlines())
             for event in events:
                 if event["name"] == "exception" and event["context"]["severity"] == 0:
-                    return _ENDINGS[event["context"]["type"]]
+                    ending = _ENDINGS[event["context"]["type"]]
+                    if ending == "node-failure":
+                        words = re.findall(r"[\w.-]+", event["context"].get("note", ""))
+                        self.failed_nodes = sorted(job.nodes.keys() & words)
+                    return ending
         return super().ending(job, time_ms, script_ran)
 
     def node_marks(self, job: Job) -> dict[str, str]:

@@ -25,6 +25,7 @@ _KEPT_VARIABLE = re.compile(r"SLURM_(CONF|CONF_SERVER|JOB_ID|HET_SIZE|JOB_ID_HET
 _STEP_OPTIONS = (
     "--ntasks-per-node=1",
     "--kill-on-bad-exit=0",
+    "--no-kill",  # or one node's failure would end the collectors of all, also in a job that outlives it
     "--wait=0",
     "--mpi=none",
     "--cpu-bind=none",  # all the job's cores, so that a collector can be pinned to any of them
@@ -324,7 +325,22 @@ class Slurm(Scheduler):
                 return "unknown"
             if (ending := slurm_text.ending(details, script_ran)) not in ("completed", "unknown"):
                 break
-        return ending
+        # A job that is requeued for a node's failure shows no reason.
+        is_requeued = ending != "preempted" and slurm_text.restarts(details) > (job.restarts or 0)
+        if ending == "node-failure" or is_requeued:
+            self.failed_nodes = self._failed_nodes(job, details)
+        return "node-failure" if self.failed_nodes else ending
+
+    def _failed_nodes(self, job: Job, details: str) -> list[str]:
+        """The job's nodes that have failed. Before 23.02 the job's own record does not name one."""
+        if (named := slurm_text.failed_node(details)) in job.nodes:
+            return [named]
+        with contextlib.suppress(OmnistatError):
+            down = self.ask(
+                "sinfo", "--noheader", "--all", "--Node", "--states=down", "--format=%N", seconds=3
+            )
+            return sorted(job.nodes.keys() & down.split())
+        return []
 
     def is_aside(self, line: str) -> bool:
         return re.match(r"srun: (?!error|fatal)", line) is not None

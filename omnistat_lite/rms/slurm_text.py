@@ -50,6 +50,8 @@ def ending(details: str, script_ran: bool) -> str:
         return "time-limit"
     if state[1] == "PREEMPTED" or re.search(r"(?m)^ *Preempt\w+=\S+ PreemptTime=\d", details):
         return "preempted"
+    if state[1] == "NODE_FAIL" or state[2] == "NodeDown":
+        return "node-failure"
     if state[1] == "RUNNING" and not script_ran:
         return "unknown"
     if state[1] == "RUNNING":  # near the limit, it may be the warning that --signal asks for
@@ -58,6 +60,16 @@ def ending(details: str, script_ran: bool) -> str:
     if script_ran or state[1] == "CANCELLED" or int(status[2]) in (signal.SIGTERM, signal.SIGKILL):
         return "cancelled"
     return "crashed" if int(status[2]) else "failed" if int(status[1]) else "completed"
+
+
+def restarts(details: str) -> int:
+    found = re.search(r"(?m)^ *Requeue=\d+ Restarts=(\d+)", details)
+    return int(found[1]) if found else 0
+
+
+def failed_node(details: str) -> str:
+    found = re.search(r"(?m)^ *JobState=.* FailedNode=(\S+)", details)
+    return found[1] if found else ""
 
 
 def time_limit(details: str) -> int | None:

@@ -21,13 +21,15 @@ from omnistat_lite.collector import messages
 from omnistat_lite.collector.plan import END_TASKS, PLAN_VARIABLE, TIME_SIGNAL_SECONDS, Plan
 from omnistat_lite.errors import OmnistatError, describe
 from omnistat_lite.journal.block import Block
-from omnistat_lite.process import Clock, our_command, read_stat
+from omnistat_lite.journal.segment import sizes_by_node
+from omnistat_lite.process import Clock, our_command, read_stat, within
 from omnistat_lite.rms.base import Launch, RemoteCommand, Scheduler
 from omnistat_lite.rms.redaction import redact
 from omnistat_lite.supervisor.folder_writer import FolderWriter
 from omnistat_lite.supervisor.restarts import CHECK_SECONDS, RestartPolicy
 
 _TIME_SIGNALS_SECONDS = 200  # for so long a launch is told the time, while a collector of its is not ready
+_SILENT = f"{messages.HUNG}, or its node was out of reach"
 _MAX_LINE_BYTES = 1 << 16
 _LAST_WORDS_SECONDS = 1.0  # word of a task's end can overtake its output
 log = logging.getLogger(__name__)
@@ -72,6 +74,8 @@ class Collectors:
         self._runs: list[_Run] = []
         self._check_at = time.monotonic() + CHECK_SECONDS
         self._stopping = False
+        self.may_restart = True
+        self._journal_sizes: dict[str, int] = {}  # of the nodes that have been silent for a while
         self._resumed_ms = 0  # when the supervisor was last told to continue
         signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_resumed_ms", clock.now_ms()))
         self.ready: dict[str, messages.Target | None] = {}  # by node, where to scrape its collector
@@ -97,7 +101,8 @@ class Collectors:
         if now >= self._check_at:
             self._check_at = now + CHECK_SECONDS
             self._replace_hung()
-        if not self._stopping and (due := self._policy.take_due(now)):
+        restarts = self.may_restart and not self._stopping
+        if restarts and (due := self._policy.take_due(now)):
             plan = replace(self._plan, sent_ms=self._clock.now_ms()).encode()
             remote = RemoteCommand(
                 our_command("collector.node"), {PLAN_VARIABLE: plan}, self._writer.folder.path
@@ -111,9 +116,7 @@ class Collectors:
                     os.write(run.process.stdin.fileno(), b"%d\n" % self._clock.now_ms())
             if starting or run.ended or run.output is None:
                 soonest = TIME_SIGNAL_SECONDS
-        return min(
-            soonest, self._check_at - now, math.inf if self._stopping else self._policy.next_start() - now
-        )
+        return min(soonest, self._check_at - now, self._policy.next_start() - now if restarts else math.inf)
 
     def _script_is_stopped(self) -> bool:
         script = read_stat(self._plan.root[0])
@@ -122,9 +125,20 @@ class Collectors:
     def _replace_hung(self) -> None:
         """Give each node whose collector hangs a new one, which ends the old one."""
         if not self._script_is_stopped():  # or the job is suspended
+            self._hear_journals()
             for node in self._policy.take_hung():
                 for run in [each for each in self._runs if node in each.nodes]:
                     self._lost(run, node, "it gave no sign of life", hung=True)
+
+    def _hear_journals(self) -> None:
+        """Take a journal that grows as a sign of life, since only the way to its collector may be cut."""
+        before, self._journal_sizes = self._journal_sizes, {}
+        if silent := self._policy.silent():
+            with contextlib.suppress(OSError):
+                self._journal_sizes = within(1, partial(sizes_by_node, self._writer.folder.journal, silent))
+        for node, size in self._journal_sizes.items():
+            if size > before.get(node, size):
+                self._policy.heard(node)
 
     def _start(self, launch: Launch) -> None:
         log.info("starting collectors: %s", " ".join(launch.commands[0])[:500])
@@ -227,11 +241,11 @@ class Collectors:
         if run:
             run.nodes.remove(node)
             run.ended.pop(node, None)
-        if self._stopping:
+        if self._stopping or (not self.may_restart and node in self.stopped):  # the job has left it
             return
         reason = f"the collector did not start: {cause}"
         if self.ready.pop(node, False) is not False:
-            reason = messages.HUNG if hung else "the collector ended unexpectedly"
+            reason = _SILENT if hung else "the collector ended unexpectedly"
         reason = f"our collector {KILLED_FOR_MEMORY}" if oom else reason
         if not self._policy.lost(node, time.monotonic()):
             reason += ", and had failed too often to be started again"

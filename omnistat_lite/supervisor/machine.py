@@ -73,6 +73,7 @@ class Supervisor:
         recording = self._recording
         try:
             while self._state is not State.DONE:
+                recording.collectors.may_restart = not recording.notices.nodes_are_gone
                 seconds = recording.collectors.tend()
                 while recording.collectors.signals:
                     recording.take_signal(recording.collectors.signals.pop())

@@ -41,6 +41,7 @@ class Notices:
         self._checking: threading.Thread | None = None
         self._asked_ms = 0
         self._confirmed = False  # the scheduler itself is ending the job
+        self.nodes_are_gone = False  # and it starts no further step, as it would in a preempted job's grace
 
     @property
     def told_to_end(self) -> bool:
@@ -80,7 +81,8 @@ class Notices:
 
         def ask() -> None:
             ending = save_ending(self._file, self._scheduler, self._job, number, now_ms, script_ran)
-            self._confirmed |= ending in ("time-limit", "preempted")
+            self._confirmed |= ending in ("time-limit", "preempted", "node-failure")
+            self.nodes_are_gone |= ending in ("time-limit", "node-failure")
             if ending == "time-limit":
                 self._on_time_limit()
 

@@ -48,6 +48,10 @@ class RestartPolicy:
     def suspended(self, node: str, is_suspended: bool) -> None:
         (self._suspended.add if is_suspended else self._suspended.discard)(node)
 
+    def silent(self) -> list[str]:
+        """The nodes that have been silent for half the time after which they count as hung."""
+        return [node for node, left in self._checks_left.items() if left <= _SILENT_CHECKS // 2]
+
     def take_hung(self) -> list[str]:
         """The nodes that have been silent for too many calls, which come every CHECK_SECONDS.
 

@@ -55,9 +55,9 @@ _MEANINGS = {
 
 
 class JobFailed(Rule):
-    """The command failed or crashed. Example: "The job was ended by SIGSEGV." The finding quotes the [line
-    that says why](output.md#why-it-failed), if there is one, and gives the fix for its kind. Ignore it if
-    your program uses that code for success.
+    """The command failed or crashed, or one of its nodes did. Example: "The job was ended by SIGSEGV." The
+    finding quotes the [line that says why](output.md#why-it-failed), if there is one, and gives the fix for
+    its kind. Ignore it if your program uses that code for success.
     """
 
     name = "job-failed"
@@ -79,6 +79,12 @@ class JobFailed(Rule):
                 f"omnistat-lite ended the job {after}, as --stop-on asked: it had been stalled for"
                 f" {show(job.stalled_seconds, 'seconds')}.",
                 "stacks.txt in the job's folder shows where each process was.",
+            )
+        if ending == "node-failure":
+            avoid = seen.scheduler.exclusion_words(",".join(job.failed_nodes)) if job.failed_nodes else ""
+            return found.say(
+                f"The scheduler ended the job {after}, because {few(job.failed_nodes) or 'a node'} failed.",
+                f"Run it again, from a checkpoint if it has one, and tell your site. {avoid}".strip(),
             )
         code = job.exit_code or 0
         if name := _SIGNALS.get(code):
