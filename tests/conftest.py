@@ -13,7 +13,19 @@ from support.tool import CHECKOUT, Tool, reachable_program_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-ON_REQUEST = ("full", "confined", "alone", "gpu", "flux", "pbs", "soak")
+ON_REQUEST = (
+    "full",
+    "confined",
+    "alone",
+    "gpu",
+    "flux",
+    "pbs",
+    "soak",
+    "hosts",
+    "podman",
+    "kubernetes",
+    "replicas",
+)
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,13 @@
 {{- define "omnistat-lite.name" -}}
-{{ printf "%s-collector" .Release.Name }}
+{{- if not (regexMatch "^[a-z][-a-z0-9]*$" .Release.Name) }}
+{{- fail "The release's name becomes a service's, so it must begin with a letter and have no dot" }}
+{{- end }}
+{{- printf "%s-collector" .Release.Name }}
+{{- end }}
+
+{{- /* A value as it was typed. Helm takes true and 8 for what they look like, and Kubernetes wants text. */}}
+{{- define "omnistat-lite.text" -}}
+{{- if and (kindIs "float64" .) (eq (floor .) .) }}{{ int64 . }}{{ else }}{{ . }}{{ end }}
 {{- end }}
 
 {{- define "omnistat-lite.labels" -}}

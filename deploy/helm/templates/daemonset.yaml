@@ -19,7 +19,15 @@ spec:
       hostPID: true # for the GPUs' processes
       serviceAccountName: {{ include "omnistat-lite.name" . }}
       automountServiceAccountToken: false
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- range $name, $value := . }}
+        {{ quote $name }}: {{ include "omnistat-lite.text" $value | quote }}
+        {{- end }}
+      {{- end }}
+      {{- range .Values.tolerations }}
+      {{- if hasKey . "value" }}{{ $_ := set . "value" (include "omnistat-lite.text" .value) }}{{ end }}
+      {{- end }}
       tolerations: {{ toJson .Values.tolerations }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
@@ -32,7 +40,7 @@ spec:
       containers:
         - name: collector
           {{- $repository := required "Set image.repository: no image is published, so build deploy/Dockerfile and push it" .Values.image.repository }}
-          image: "{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion | include "omnistat-lite.text" }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [--port, {{ include "omnistat-lite.port" . | quote }}{{ if not (include "omnistat-lite.tokenSecret" .) }}, --no-token{{ end }}]
           env:
