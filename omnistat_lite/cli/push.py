@@ -49,7 +49,9 @@ def push(data: str | None, job_id: str | None, config: str | None) -> None:
         try:
             with progress_bar(f"Sending {name}") as progress:
                 sent = upload(server, each, progress)
-            print(f"{name}: {counted(sent, 'block')} sent" if sent else f"{name}: already there", flush=True)
+            counts = {"block": sent.blocks, "lost sample": sent.samples}
+            what = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+            print(f"{name}: {what} sent" if what else f"{name}: already there", flush=True)
         except NotTaken:
             raise  # nor would any other job be
         except (OmnistatError, OSError) as error:

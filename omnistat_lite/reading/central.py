@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import NamedTuple
 
 from omnistat_lite import rms
 from omnistat_lite.analysis.listing import state_of
@@ -12,12 +13,21 @@ from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import END_OF_TIME_MS
 from omnistat_lite.job.folder import NO_FOLDER, Recording
 from omnistat_lite.rms.base import user_name
+from omnistat_lite.store.audit import audit
 from omnistat_lite.store.external import ExternalClient
 from omnistat_lite.store.fill import Progress
 from omnistat_lite.store.job_facts import stored_jobs
 from omnistat_lite.store.upload import upload
 
 _LAST_SAMPLE_MS = 60_000  # it may follow the job's end by this much
+
+
+class View(NamedTuple):
+    """A central server's view of one job, and what is wrong with it."""
+
+    client: ExternalClient
+    short: list[str]  # the nodes of which it has lost samples
+    repeats: bool  # it holds some sample twice
 
 
 def stored_recordings(server: ExternalClient, job_id: str | None) -> list[Recording]:
@@ -58,17 +68,23 @@ def with_stored(settings: Settings, at_hand: list[Recording], job_id: str | None
 
 def view_of(
     server: ExternalClient, chosen: list[Recording], every: list[Recording], progress: Progress | None
-) -> ExternalClient:
+) -> View:
     """A view of the chosen recordings, among all that have their id.
 
     The server first gets what it lacks of them, unless their collectors are still sending.
     """
+    short: set[str] = set()
+    repeats = False
     for each in chosen:
-        if each.folder != NO_FOLDER and state_of(each) != "running":
-            upload(server, each, progress)
+        if each.folder == NO_FOLDER:
+            found = audit(server, each.job)
+            short.update(found.short)
+            repeats |= found.repeats
+        elif state_of(each) != "running":
+            repeats |= upload(server, each, progress).repeats
     first, last = chosen[0].job, chosen[-1].job
     later = [
         each.job.launched_ms - 1 for each in every if each.job.launched_ms > (last.end_ms or last.launched_ms)
     ]
     end_ms = min([(last.end_ms or END_OF_TIME_MS) + _LAST_SAMPLE_MS, *later])
-    return server.about(last, (first.launched_ms, end_ms))
+    return View(server.about(last, (first.launched_ms, end_ms)), sorted(short), repeats)

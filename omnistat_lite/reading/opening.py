@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from omnistat_lite.errors import OmnistatError, UsageError, tell, warn
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import NO_FOLDER, Recording
 from omnistat_lite.journal.profile import ProfileReader
-from omnistat_lite.reading.central import stored_recordings, view_of
+from omnistat_lite.reading.central import View, stored_recordings, view_of
 from omnistat_lite.reading.choice import OmnistatData, binary_at_hand, choose_attempts, choose_job
 from omnistat_lite.report.progress import progress_bar
 from omnistat_lite.store.client import Client
@@ -49,6 +49,7 @@ class OpenedJob:
     settings: Settings
     recordings: list[Recording]  # the chosen attempts, oldest first
     _client: Client | None
+    lost_on: Sequence[str] = ()  # the nodes of which the central server has lost samples
 
     @property
     def client(self) -> Client:
@@ -98,6 +99,7 @@ class OpenedJob:
                 step_spellings=rms.spellings(step) if step else None,
                 phase=phase,
                 progress=progress,
+                lost_on=self.lost_on,
             )
 
     def catch_up(self) -> bool:
@@ -136,7 +138,8 @@ def opened_job(
                     settings, which, data_given, omnistat if Source.PRIVATE in sources else None, central
                 )
             recordings = choose_attempts(every, attempt, meant)
-            client = _central(central, recordings, every, sources, quiet) if central else None
+            view = _central(central, recordings, every, sources, quiet) if central else None
+            client: Client | None = view.client if view else None
             if not client and Source.LIVE in sources:
                 client = _live(recordings)
             if not client and Source.PRIVATE in sources:
@@ -145,7 +148,17 @@ def opened_job(
         job.adopt(settings)
         if job.whole_nodes_only and not quiet:
             tell(f"Omnistat recorded job {job.id}: its figures are those of whole nodes, whoever used them")
-        yield OpenedJob(settings, recordings, client)
+        if view and view.short:
+            warn(
+                f"the central server has lost samples of job {job.id}, so this is not the whole job. "
+                "'omnistat-lite push' sends them again from the job's folder"
+            )
+        if view and view.repeats and Source.JOURNALS not in sources:
+            warn(
+                f"the central server holds some samples of job {job.id} twice, and PromQL counts both. "
+                "Its administrator can set -dedup.minScrapeInterval=1ms"
+            )
+        yield OpenedJob(settings, recordings, client, view.short if view else ())
 
 
 def _find(
@@ -166,7 +179,7 @@ def _find(
 
 def _central(
     server: ExternalClient, recordings: list[Recording], every: list[Recording], sources: Source, quiet: bool
-) -> Client | None:
+) -> View | None:
     """The central server's view of the job, or None if the job's folder has to do instead."""
     if recordings[-1].job.whole_nodes_only:
         return None

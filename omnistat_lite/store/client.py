@@ -80,8 +80,12 @@ class Client:
             answer = response.json()
         except ValueError:
             answer = {"error": response.text[:300]}
+        cause = str(answer.get("error")).split("): ", 1)[-1]
+        if answer.get("isPartial"):
+            raise _partial("a storage node is missing")
+        if response.status_code >= 500 or (response.ok and "data" not in answer):
+            raise _partial(cause[-300:])
         if not response.ok:
-            cause = str(answer.get("error")).split("): ", 1)[-1]
             raise UsageError(f"the query was refused: {cause}. 'omnistat-lite query --help' has examples.")
         data: dict[str, Any] = answer["data"]
         return data
@@ -113,8 +117,7 @@ class Client:
 
     def export_lines(self, matchers: Sequence[str], start_ms: int, end_ms: int) -> Iterator[bytes]:
         """The series that `export` gives, each as a line of JSON."""
-        # The server remembers what a selector matched, and takes seconds to notice new series.
-        fresh = f'fresh!="{os.urandom(6).hex()}"'
+        fresh = fresh_matcher()
         form = {
             "match[]": [f"{{{each},{fresh}}}" for each in matchers],
             "start": max(start_ms, self.span[0]) / 1000,
@@ -126,9 +129,11 @@ class Client:
                 for chunk in response.iter_content(1 << 18):
                     *ends, rest = chunk.split(b"\n")
                     for end in ends:
-                        yield b"".join([*pieces, end])
+                        yield _whole(b"".join([*pieces, end]))
                         pieces = []
                     pieces.append(rest)
+                if rest := b"".join(pieces):
+                    yield _whole(rest)
         except requests.RequestException as error:
             raise _lost(error) from None
 
@@ -142,6 +147,22 @@ class Client:
     def flush(self) -> None:
         """Make what has arrived visible to queries. It does not make it durable."""
         self._ask("/internal/force_flush", timeout=30)
+
+
+def fresh_matcher() -> str:
+    """A matcher that fits all. The server remembers what a selector matched, and is slow to notice more."""
+    return f'fresh!="{os.urandom(6).hex()}"'
+
+
+def _whole(line: bytes) -> bytes:
+    """A line of an export. A server that fails once it has begun to answer can only append its error."""
+    if not (line.startswith(b'{"metric":') and line.endswith(b"]}")):
+        raise _partial(line[-300:].decode(errors="replace"))
+    return line
+
+
+def _partial(words: str) -> OmnistatError:
+    return OmnistatError(f"VictoriaMetrics could not give a whole answer ({words.strip()}). Try again later")
 
 
 def _row(text: bytes) -> Any:

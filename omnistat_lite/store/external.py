@@ -23,7 +23,9 @@ from omnistat_lite.store.client import Client
 CREDENTIALS_VARIABLE = "OMNISTAT_EXTERNAL_CREDENTIALS"
 HIDDEN_SECONDS = 15.0  # a server may hide what it has taken for so long
 _CONNECT_SECONDS = 5
-_HOURS = {"h": 1, "d": 24, "w": 7 * 24, "": 31 * 24, "M": 31 * 24, "y": 365 * 24}
+# By version: "-retentionPeriod=1 ", "-retentionPeriod=744h0m0s," and "retention 31.000 days".
+_RETENTION = re.compile(r"allowed (?:-retentionPeriod=|retention )([\d.]+)( days|[hdwMy]?)")
+_HOURS = {"h": 1, "d": 24, " days": 24, "w": 7 * 24, "": 31 * 24, "M": 31 * 24, "y": 365 * 24}
 _MARGIN_SECONDS = 3600  # the oldest time moves on while we read, and a query looks back a little
 _FUTURE_MS = 47 * 3_600_000  # a server takes no sample from over two days ahead
 _CREDENTIALS_FIX = f"Check external_credentials_file or {CREDENTIALS_VARIABLE}"
@@ -86,10 +88,10 @@ class ExternalClient(Client):
         """
         form = {"match[]": f'{{__name__="{metrics.JOB_FACTS.name}",jobid="?"}}', "start": 1, "end": 2}
         answer = self.request("/api/v1/export", data=form)
-        period = re.search(r"allowed -retentionPeriod=([\d.]+)([hdwMy]?) ", "" if answer.ok else answer.text)
-        if not period:
+        if answer.ok or not (period := _RETENTION.search(answer.text)):
             return 1
-        return round(1000 * (time.time() + _MARGIN_SECONDS - 3600 * float(period[1]) * _HOURS[period[2]]))
+        hours = float(period[1]) * _HOURS[period[2]]
+        return round(1000 * (time.time() + _MARGIN_SECONDS - 3600 * hours))
 
     def request(self, path: str, method: str = "POST", **options: Any) -> requests.Response:
         # A cluster that lacks a storage node would otherwise answer with what the others hold.

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 from omnistat_lite.errors import OmnistatError
 from omnistat_lite.job.facts import Job
 from omnistat_lite.job.folder import Recording
 from omnistat_lite.journal.segment import list_segments
+from omnistat_lite.store.audit import audit, mend
 from omnistat_lite.store.external import HIDDEN_SECONDS, ExternalClient
 from omnistat_lite.store.fallback import journals_of, lasting_facts
 from omnistat_lite.store.fill import NotStored, Progress, fill, lacks_blocks
 from omnistat_lite.store.job_facts import facts_block
 
 _DAY_MS = 86_400_000
-_SHARD_LAG_SECONDS = 2.0  # a cluster's storage nodes each show new samples at a moment of their own
+
+
+class Upload(NamedTuple):
+    """What was sent to a server, which now holds the whole job."""
+
+    blocks: int
+    samples: int  # of blocks for which it had a receipt
+    repeats: bool  # it holds some sample twice
 
 
 def receipts_view(server: ExternalClient, job: Job) -> ExternalClient:
@@ -25,8 +34,8 @@ def receipts_view(server: ExternalClient, job: Job) -> ExternalClient:
     return server.about(job, (job.launched_ms - _DAY_MS, (job.end_ms or round(time.time() * 1000)) + _DAY_MS))
 
 
-def upload(server: ExternalClient, recording: Recording, progress: Progress | None = None) -> int:
-    """Send the blocks that the server lacks, and return how many once it shows them all."""
+def upload(server: ExternalClient, recording: Recording, progress: Progress | None = None) -> Upload:
+    """Send what the server lacks, and return once it shows it all."""
     client = receipts_view(server, recording.job)
     journals, facts = journals_of(recording), [facts_block(lasting_facts(recording))]
     files = [recording.folder.facts, *(segment for each in journals for segment in list_segments(each))]
@@ -42,6 +51,12 @@ def upload(server: ExternalClient, recording: Recording, progress: Progress | No
             f"{server.write_url} took job {recording.job.id}, but {server.url} does not show it. Check that "
             "both name one server, and that its -retentionPeriod reaches back to the job"
         ) from None
-    if (missing or age < HIDDEN_SECONDS) and server.url != server.write_url:
-        time.sleep(_SHARD_LAG_SECONDS)
-    return missing
+    found, mended = audit(server, recording.job, just_sent=missing > 0), 0
+    if found.short and (mended := mend(found, journals)):
+        found = audit(server, recording.job, just_sent=True)
+    if found.short:
+        raise OmnistatError(
+            f"{server.url} does not keep all the samples of job {recording.job.id}. Ask its administrator "
+            "whether a storage node is missing, or -dedup.minScrapeInterval is longer than 1ms"
+        )
+    return Upload(missing, mended, found.repeats)

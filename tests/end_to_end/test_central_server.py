@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from support.central import Central, Gateway, make_certificate
@@ -214,7 +215,7 @@ def test_a_reader_tells_jobs_of_one_id_apart_and_counts_repeats_once(central, to
     for each in (*others, ours, ours):
         texts += [block.exposition() for block in read_segment(next(each.folder.journal.iterdir()))]
     server.import_text("".join(texts))
-    assert upload(server, write_job(tmp_path, "92")) == 11  # and so the others are shown too
+    assert upload(server, write_job(tmp_path, "92")).blocks == 11  # and so the others are shown too
     assert len(central.samples("90", user_name())) == 20 + 2 * 10
     assert stored_jobs(server, jobid="91") == [others[2].job]
 
@@ -225,6 +226,64 @@ def test_a_reader_tells_jobs_of_one_id_apart_and_counts_repeats_once(central, to
     assert [row["metric"]["user"] for row in tool.query("omnistat_info", "--job", "90")] == [user_name()]
     listing = json.loads(tool("jobs", "--json", "--job", "90").stdout)
     assert [(each["id"], each["seconds"]) for each in listing["jobs"]] == [("90", 19), ("90", 9)]
+
+
+@pytest.mark.parametrize(("job_id", "lost", "sent"), [("81", 0, "3 lost samples"), ("82", 1, "3 blocks")])
+def test_lost_samples_or_receipts_are_told_of_and_sent_again(central, tool, tmp_path, job_id, lost, sent):
+    recording = write_job(tmp_path, job_id)
+    lines = [each.exposition().splitlines(True) for each in read_segment(*recording.folder.journal.iterdir())]
+    for block in lines[4:7]:
+        del block[lost]
+    server = ExternalClient(settings_for(central))
+    server.import_text(facts_block(recording.folder.load()).exposition() + "".join(map("".join, lines)))
+    wait_for(lambda: stored_jobs(server, jobid=job_id) and central.samples(job_id, user_name()), "the job")
+    tool.environ["OMNISTAT_CONFIG"] = tool.configure(settings_text(central))
+
+    summary = tool.report("--job", job_id)
+    assert (summary["coverage"]["lost_on"], summary["judged"], summary["findings"]) == (["n0"], False, [])
+    assert "This report is not whole" in tool("report", "--job", job_id).stdout
+    assert "not the whole job" in tool("query", "omnistat_info", "--job", job_id).stderr
+
+    assert tool("push", "--data", tmp_path, "--job", job_id).stdout == f"{job_id}: {sent} sent\n"
+    assert set(central.samples(job_id, user_name())) == set(recorded(recording.folder.path))
+    coverage = tool.report("--job", job_id)["coverage"]
+    assert (coverage["lost_on"], coverage["stored_samples"]) == ([], 10)
+    # A block whose receipt was lost is sent whole, and this server does not deduplicate.
+    assert ("PromQL counts both" in tool("query", "omnistat_info", "--job", job_id).stderr) == bool(lost)
+
+
+@pytest.mark.parametrize(
+    ("route", "spoil"),
+    [
+        ("export", lambda answer: answer[:-9]),
+        ("export", lambda answer: answer + b"cannot perform search on vmstorage: EOF\n"),
+        ("query", lambda answer: answer[:-9]),
+        ("query", lambda answer: json.dumps({**json.loads(answer), "isPartial": True}).encode()),
+    ],
+)
+def test_an_answer_that_breaks_off_is_not_taken_for_a_whole_one(central, tmp_path, route, spoil):
+    recording = write_job(tmp_path, "83")
+    upload(ExternalClient(settings_for(central)), recording)
+    with Gateway(central).open() as gateway:
+        gateway.spoil = lambda path, answer: spoil(answer) if answer and path.endswith(route) else answer
+        with pytest.raises(OmnistatError, match="could not give a whole answer"):
+            upload(ExternalClient(settings_for(gateway)), recording)
+
+
+@pytest.mark.parametrize(
+    ("words", "days"),
+    [
+        ("-retentionPeriod=1 according", 31),
+        ("-retentionPeriod=10d according", 10),
+        ("-retentionPeriod=744h0m0s, -futureRetention=48h0m0s according", 31),
+        ("retention 31.000 days according", 31),
+    ],
+)
+def test_each_versions_words_for_its_retention_are_understood(central, monkeypatch, words, days):
+    refusal = SimpleNamespace(ok=False, text=f"the given time range [..] is outside the allowed {words}")
+    monkeypatch.setattr(ExternalClient, "request", lambda *_, **__: refusal)
+    kept = time.time() - ExternalClient(settings_for(central)).span[0] / 1000
+    assert days * 86_400 - 7200 < kept < days * 86_400
 
 
 def test_facts_of_a_later_format_are_passed_over_and_not_misread(central, tmp_path, monkeypatch, capsys):

@@ -29,16 +29,18 @@ def free_address():
 
 
 class Central:
-    def __init__(self, folder, flags=("-retentionPeriod=100y",)):
-        self._flags = flags
+    def __init__(self, folder, flags=("-retentionPeriod=100y",), replicas=None):
+        """With `replicas` it is a cluster of three storage nodes, set up as the manual says."""
+        self._flags, self._replicas = flags, replicas
+        self._commands = {}
         self._folder, self._processes, self._stores = folder, [], []
         self.hides = False  # new samples, for as long as it likes; otherwise tests need not wait for that
         self._closed = threading.Event()
 
     def __enter__(self):
         try:
-            if cluster := os.environ.get("VICTORIA_CLUSTER"):
-                self._start_cluster(Path(cluster))
+            if self._replicas or "VICTORIA_CLUSTER" in os.environ:
+                self._start_cluster(Path(os.environ["VICTORIA_CLUSTER"]))
             else:
                 self.write_url = self.read_url = self._start_store(Path(sys.prefix, "bin/victoria-metrics"))
         except BaseException:
@@ -54,12 +56,26 @@ class Central:
             process.wait()
 
     def _start_cluster(self, programs):
-        shards = [(free_address(), free_address()) for _ in range(2)]
+        shards = [(free_address(), free_address()) for _ in range(3 if self._replicas else 2)]
+        copies = [f"-replicationFactor={self._replicas or 1}"]
+        once = ["-dedup.minScrapeInterval=1ms"] * bool(self._replicas)
         for insert, select in shards:
-            self._start_store(programs / "vmstorage", f"-vminsertAddr={insert}", f"-vmselectAddr={select}")
+            ports = f"-vminsertAddr={insert}", f"-vmselectAddr={select}"
+            self._start_store(programs / "vmstorage", *ports, *once)
         inserts, selects = (f"-storageNode={','.join(each)}" for each in zip(*shards))
-        self.write_url = self._start(programs / "vminsert", inserts) + "/insert/0/prometheus"
-        self.read_url = self._start(programs / "vmselect", selects) + "/select/0/prometheus"
+        self.write_url = self._start(programs / "vminsert", inserts, *copies) + "/insert/0/prometheus"
+        self.read_url = self._start(programs / "vmselect", selects, *copies, *once) + "/select/0/prometheus"
+
+    def kill_storage_node(self, number):
+        process = next(each for each in reversed(self._processes) if each.args == self._command_of(number))
+        process.kill()
+        process.wait()
+
+    def restart_storage_node(self, number):
+        self._run(self._stores[number])
+
+    def _command_of(self, number):
+        return self._commands[self._stores[number]]
 
     def _start_store(self, program, *flags):
         storage = f"-storageDataPath={self._folder}/{len(self._stores)}"
@@ -68,20 +84,24 @@ class Central:
 
     def _start(self, program, *flags):
         address = free_address()
-        command = [program, f"-httpListenAddr={address}", "-loggerLevel=ERROR", *flags]
-        self._processes.append(subprocess.Popen(command, cwd=self._folder))
+        command = [program, f"-httpListenAddr={address}", "-loggerLevel=FATAL", *flags]
+        self._commands[f"http://{address}"] = command
+        return self._run(f"http://{address}")
+
+    def _run(self, url):
+        self._processes.append(subprocess.Popen(self._commands[url], cwd=self._folder))
 
         def answers():
             with contextlib.suppress(requests.ConnectionError):
-                return DIRECT.get(f"http://{address}/health").ok
+                return DIRECT.get(f"{url}/health").ok
 
-        wait_for(answers, program.name)
-        return f"http://{address}"
+        wait_for(answers, self._commands[url][0].name)
+        return url
 
     def _keep_flushing(self):
-        with contextlib.suppress(requests.RequestException):
-            while not self._closed.wait(0.25):
-                for store in () if self.hides else self._stores:
+        while not self._closed.wait(0.25):
+            for store in () if self.hides else self._stores:
+                with contextlib.suppress(requests.RequestException):
                     DIRECT.get(f"{store}/internal/force_flush")
 
     def samples(self, job_id, user):
@@ -103,6 +123,7 @@ class Gateway:
     def __init__(self, central, authorization=None, certificate=None):
         self.imports = []  # the path of each that had samples, as it was asked for
         self.mishaps = []  # for the next imports: "request lost" or "answer lost"
+        self.spoil = lambda path, content: content  # what becomes of an answer
         gateway = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -123,9 +144,10 @@ class Gateway:
                 answer = DIRECT.post(f"http://{host}{url.path}?{url.query}", data=body, headers=headers)
                 if mishap != "answer lost":
                     self.send_response(answer.status_code)
-                    self.send_header("Content-Length", str(len(answer.content)))
+                    content = gateway.spoil(url.path, answer.content)
+                    self.send_header("Content-Length", str(len(content)))
                     self.end_headers()
-                    self.wfile.write(answer.content)
+                    self.wfile.write(content)
                 return None
 
             def log_message(self, *_):
