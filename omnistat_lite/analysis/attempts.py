@@ -39,6 +39,7 @@ class Attempt:
             job.state,
             job.exit_code,
             list(job.nodes),
+            job.failed_nodes,
         )
 
 

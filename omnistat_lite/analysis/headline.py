@@ -74,6 +74,8 @@ class Figures:
         job, findings = summary.job, summary.findings
         keys = (each.name for each in fields(cls) if each.name in FIGURES)
         values: dict[str, Any] = {key: FIGURES[key].of(summary).value for key in keys}
+        if summary.coverage.lost_on:  # a table of runs has no place to say that they may be too low
+            values = {key: value if key == "seconds" else None for key, value in values.items()}
         for key in ("wasted_gpu_hours", "wasted_core_hours"):
             wasted = (getattr(each, key) or 0 for each in findings)
             values[key] = max(wasted, default=0 if summary.judged else None)

@@ -26,6 +26,7 @@ from omnistat_lite.analysis.progress import find_progress
 from omnistat_lite.analysis.readings import Readings
 from omnistat_lite.analysis.steps import JobStep, choose_step, find_steps
 from omnistat_lite.analysis.summary import (
+    NODE_FAILED,
     Coverage,
     GpuUsage,
     JobFacts,
@@ -167,6 +168,10 @@ def summarize(
             summary.coverage.expected_samples += coverage.expected_samples
             summary.coverage.stored_samples += coverage.stored_samples
             summary.coverage.gaps += coverage.gaps
+            if coverage.gaps and samples.node in attempt.job.failed_nodes:
+                last = coverage.gaps[-1]
+                if last.end.timestamp() > attempt.end_ms / 1000 - 3 * attempt.job.interval_seconds:
+                    last.reason = NODE_FAILED
         if progress:
             progress(done, len(job.nodes))
     kernels.finish(reader)

@@ -19,6 +19,7 @@ from omnistat_lite.metrics import UNCOUNTED_MEMORY
 
 FORMAT = 1
 SEVERITIES = ("critical", "warning", "info")  # worst first
+NODE_FAILED = "the node failed"  # a gap's reason
 TOO_FEW_SAMPLES = "too few samples"  # as the reason for which a rule was skipped
 
 
@@ -92,6 +93,7 @@ class AttemptFacts:
     state: str
     exit_code: int | None
     nodes: list[str]
+    failed_nodes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -273,6 +275,7 @@ class Coverage:
     expected_samples: int
     stored_samples: int
     gaps: list[Gap]
+    lost_on: list[str] = field(default_factory=list)  # the nodes of which a central server has lost samples
 
 
 @dataclass

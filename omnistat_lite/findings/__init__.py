@@ -30,6 +30,7 @@ def examine(
     phase: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     earlier_seconds: float = 0,
+    lost_on: Sequence[str] = (),
 ) -> tuple[Evidence, Timeline]:
     """The evidence on a job's attempts. Its summary has the findings and checks."""
     nodes: list[NodeEvidence] = []
@@ -44,6 +45,7 @@ def examine(
         on_node=lambda result: nodes.append(gather(result, jobs[-1], limits, life)),
         progress=progress,
     )
+    summary.coverage.lost_on = list(lost_on)
     life.add_marks(reader, jobs[-1].id)
     seen = Evidence(
         summary, limits, nodes, life, not step_spellings and phase is None, earlier_seconds, timeline

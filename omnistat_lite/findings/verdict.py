@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from omnistat_lite.analysis.finding import Check, Finding
 from omnistat_lite.analysis.next_time import NOTICEABLY_LONGER, granted
-from omnistat_lite.analysis.summary import SEVERITIES
+from omnistat_lite.analysis.summary import NODE_FAILED, SEVERITIES
 from omnistat_lite.analysis.units import number, show
 from omnistat_lite.errors import describe
 from omnistat_lite.findings.evidence import Evidence, GpuEvidence, NotApplicable, NotChecked
@@ -14,6 +14,9 @@ from omnistat_lite.findings.found import Found
 from omnistat_lite.findings.gain import gain_of
 from omnistat_lite.findings.rule import Rule
 from omnistat_lite.findings.rules import RULES
+from omnistat_lite.findings.rules.endings import JobFailed
+
+_MOST_WAITED = 0.05  # of the job's time
 
 
 def judge(seen: Evidence) -> None:
@@ -48,6 +51,7 @@ def _weight(check: Check) -> tuple[bool, bool, bool]:
 
 def _run(rule: Rule, seen: Evidence) -> Check:
     try:
+        _require_a_fair_record(rule, seen)
         if not (found := rule.check(seen)):
             return Check(rule.name, "passed", None, rule.topic)
         seen.summary.findings.append(_finding(rule, found, seen))
@@ -61,6 +65,18 @@ def _run(rule: Rule, seen: Evidence) -> Check:
     seen.found[rule.name] = found
     seen.explained.update(found.explains)
     return Check(rule.name, "found", None, rule.topic)
+
+
+def _require_a_fair_record(rule: Rule, seen: Evidence) -> None:
+    """Raises NotChecked where the samples tell of an accident, and not of the program."""
+    job, coverage = seen.summary.job, seen.summary.coverage
+    if coverage.lost_on and rule.name != JobFailed.name:
+        raise NotChecked("the central server has lost samples")
+    # The scheduler takes minutes to give up on a node, and all the others wait for it meanwhile.
+    waits = [(gap.end - gap.start).total_seconds() for gap in coverage.gaps if gap.reason == NODE_FAILED]
+    seems_stalled = rule.allows_stop and (waits or job.ending == "node-failure")
+    if seems_stalled or (rule.about_efficiency and max(waits, default=0) > _MOST_WAITED * job.run_seconds):
+        raise NotChecked("the other nodes waited for the one that failed")
 
 
 def _rank(finding: Finding, rule: Rule, seen: Evidence) -> tuple[float, ...]:

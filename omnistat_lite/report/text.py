@@ -73,6 +73,8 @@ def print_brief(summary: Summary, command: str, file: TextIO) -> None:
         rest = {"more finding": more_findings, "note": more_notes + missing}
         extras = " and ".join(counted(count, noun) for noun, count in rest.items() if count)
         coverage = f"The recording has {counted(gaps, 'gap') if gaps else 'no gaps'}."
+        if summary.coverage.lost_on:
+            coverage = "The recording is not whole."
         return [
             Paragraph(f"{figures}." if figures else ""),
             Paragraph(f"{coverage} The whole report{extras and f', with {extras}'}:"),

@@ -41,6 +41,11 @@ class Verdict:
             else f"This job finished after {{}}{code}."
         )
         ending = alert or calm.format(show(job.seconds, "seconds"))
+        if lost := summary.coverage.lost_on:
+            alert = ending = (
+                f"This report is not whole: the central server has lost samples of {few(lost)}, so its "
+                f"figures may be too low. {ending}"
+            )
         return cls(ending, bool(alert), _efficiency(summary), *_checks(summary))
 
 

@@ -9,10 +9,11 @@ import pytest
 from support.tool import CHECKOUT
 from support.waiting import wait_for
 
-from omnistat_lite.job.facts import Job
+from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.rms import slurm_text
 from omnistat_lite.rms.flux import Flux
 from omnistat_lite.rms.pbs import Pbs
+from omnistat_lite.rms.slurm import Slurm
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,8 @@ def slurm_details(state, reason="None", exit_code="0:0", ran="00:10:00", preempt
         (slurm_details("COMPLETING", "TimeLimit"), True, "time-limit"),
         (slurm_details("TIMEOUT"), False, "time-limit"),
         (slurm_details("COMPLETING", preempted="2026-01-01T00:10:00"), True, "preempted"),
+        (slurm_details("COMPLETING", "NodeDown"), True, "node-failure"),
+        (slurm_details("NODE_FAIL"), False, "node-failure"),
         (slurm_details("COMPLETING"), True, "cancelled"),
         (slurm_details("COMPLETING", name="JobState=TIMEOUT Reason=TimeLimit"), True, "cancelled"),
         (slurm_details("COMPLETING", exit_code="0:15"), False, "cancelled"),
@@ -86,12 +89,43 @@ def test_what_slurm_says_of_a_job_that_got_a_signal(details, script_ran, ending)
     assert slurm_text.ending(details, script_ran) == ending
 
 
+def test_slurm_names_the_failed_node_only_in_its_own_field():
+    named = slurm_details("NODE_FAIL", "NodeDown FailedNode=gpu07")
+    assert slurm_text.failed_node(named) == "gpu07"
+    assert slurm_text.failed_node(slurm_details("NODE_FAIL", name="a FailedNode=gpu07")) == ""
+
+
 def answering(folder, command, text):
     """An environment in which the command prints that text."""
     (folder / "answer").write_text(text)
     (folder / command).write_text(f"#!/bin/sh\nexec /bin/cat {folder}/answer\n")
     (folder / command).chmod(0o755)
     return {"PATH": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("details", "down", "expected"),
+    [
+        (slurm_details("COMPLETING", "NodeDown"), "n2\nother", ("node-failure", ["n2"])),
+        (slurm_details("COMPLETING").replace("Restarts=0", "Restarts=1"), "n2", ("node-failure", ["n2"])),
+        (slurm_details("COMPLETING").replace("Restarts=0", "Restarts=1"), "other", ("cancelled", [])),
+        (slurm_details("COMPLETING"), "n2", ("cancelled", [])),  # it outlived the node, with --no-kill
+    ],
+)
+def test_a_node_that_is_down_explains_only_an_end_that_slurm_chose(tmp_path, details, down, expected):
+    for command, text in (("scontrol", details), ("sinfo", down)):
+        (tmp_path / command).mkdir()
+        answering(tmp_path / command, command, text)
+    slurm = Slurm({"PATH": f"{tmp_path}/scontrol:{tmp_path}/sinfo", "SLURM_JOB_ID": "7"})
+    job = Job("7", "ada", "slurm", {"n1": Allocation(), "n2": Allocation()})
+    assert (slurm.ending(job, 0, script_ran=True), list(slurm.failed_nodes)) == expected
+
+
+def test_flux_names_the_node_that_failed(tmp_path):
+    context = {"type": "node-failure", "severity": 0, "note": "node failure on n12 (shell rank 1)"}
+    flux = Flux(answering(tmp_path, "flux", json.dumps({"name": "exception", "context": context})))
+    job = Job("f1", "ada", "flux", {"n1": Allocation(), "n12": Allocation()})
+    assert (flux.ending(job, 0, script_ran=False), flux.failed_nodes) == ("node-failure", ["n12"])
 
 
 def test_a_cancel_is_known_even_if_its_signal_reaches_only_the_script(tool):

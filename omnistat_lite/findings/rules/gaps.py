@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from omnistat_lite.analysis.summary import Gap, GpuGap
+from omnistat_lite.analysis.summary import NODE_FAILED, Gap, GpuGap
 from omnistat_lite.analysis.units import show
 from omnistat_lite.findings.evidence import Evidence, NodeEvidence
 from omnistat_lite.findings.found import Found, few
@@ -28,7 +28,7 @@ class DataGap(Rule):
     def check(self, seen: Evidence) -> Found | None:
         gaps: dict[str, list[Gap]] = defaultdict(list)
         for gap in seen.summary.coverage.gaps:
-            if not isinstance(gap, GpuGap) and gap.reason != SUSPENDED:
+            if not isinstance(gap, GpuGap) and gap.reason not in (SUSPENDED, NODE_FAILED):
                 gaps[gap.node].append(gap)
         missing = {node: sum(map(_seconds, gaps[node.usage.node])) for node in seen.nodes}
         percents = {node: 100 * min(missing[node] / max(node.usage.seconds, 1e-3), 1) for node in seen.nodes}

@@ -33,6 +33,8 @@ def coverage(summary: Summary) -> Section:
     gaps = sorted(summary.coverage.gaps, key=lambda gap: gap.start - gap.end)
     order = ", longest first" if len(gaps) > 1 else ""
     verdict = f"{counted(len(gaps), 'gap')}{order}:" if gaps else "no gaps."
+    if summary.coverage.lost_on and not gaps:
+        verdict = "the central server has lost some of their values."
     lines = [
         f"{gap.node}: {show((gap.end - gap.start).total_seconds(), 'seconds')} missing, from"
         f" {show(max(0, (gap.start - summary.job.start).total_seconds()), 'seconds')} into the job"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from omnistat_lite.analysis.summary import Summary
+from omnistat_lite.analysis.summary import AttemptFacts, Summary
 from omnistat_lite.analysis.units import Quantity, moment
+from omnistat_lite.report.sections.words import some
 from omnistat_lite.report.tables import Row, Section, Table
 
 MOST_ROWS = 10
@@ -20,7 +21,7 @@ def attempts(summary: Summary) -> Section | None:
                 moment(each.start),
                 Quantity(each.seconds, "seconds"),
                 Quantity(len(each.nodes), "count"),
-                f"exit code {each.exit_code}" if each.exit_code and each.state == "finished" else each.state,
+                _outcome(each),
             ]
         )
         for each in summary.attempts[-MOST_ROWS:]
@@ -29,6 +30,16 @@ def attempts(summary: Summary) -> Section | None:
         f"The report adds up all {len(summary.attempts)}, without the time between them. --attempt picks one."
     )
     return Section("Attempts", Table(headings, rows), [line])
+
+
+def _outcome(attempt: AttemptFacts) -> str:
+    if attempt.failed_nodes:
+        return f"{some(attempt.failed_nodes)} failed"
+    return (
+        f"exit code {attempt.exit_code}"
+        if attempt.exit_code and attempt.state == "finished"
+        else attempt.state
+    )
 
 
 def steps(summary: Summary) -> Section | None:

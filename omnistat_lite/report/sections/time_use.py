@@ -73,7 +73,9 @@ def _lines(summary: Summary, title: str, spots: list[Hotspot], column: Column[Ho
     ]
     noun = "line, and what it called" if any(spot.calls for spot in shown) else "place"
     section = tabulate(title, noun, shown, _name, columns, bar=lambda spot: (column.value(spot) or 0) / 100)
-    if (samples := sum(spot.samples for spot in spots)) < FEW_SAMPLES:
+    if not (samples := sum(spot.samples for spot in spots)):
+        return None
+    if samples < FEW_SAMPLES:
         section.lines.append(
             f"With only {counted(samples, 'stack')}, these are rough. --stacks 20 gives more."
         )
