@@ -51,8 +51,9 @@ def _weight(check: Check) -> tuple[bool, bool, bool]:
 
 def _run(rule: Rule, seen: Evidence) -> Check:
     try:
+        found = rule.check(seen)  # first, since the rule may not apply at all
         _require_a_fair_record(rule, seen)
-        if not (found := rule.check(seen)):
+        if not found:
             return Check(rule.name, "passed", None, rule.topic)
         seen.summary.findings.append(_finding(rule, found, seen))
     except NotApplicable as skipped:
