@@ -95,6 +95,7 @@ def summarize(
     phase: str | None = None,
     on_node: Callable[[NodeResult], None] = lambda result: None,
     progress: Callable[[int, int], None] | None = None,
+    is_drawn: bool = True,
 ) -> tuple[Summary, Timeline]:
     """Summarizes one job, whose attempts `jobs` has in order. The time between them does not count."""
     attempts = attempts_of(reader, jobs)
@@ -123,7 +124,7 @@ def summarize(
         steps = (
             steps if step else list(compress(steps, window.elapsed(ran.ends) > window.elapsed(ran.starts)))
         )
-    plots = TimelineBuilder(window, len(job.nodes), phases)
+    plots = TimelineBuilder(window, len(job.nodes), phases, is_drawn=is_drawn)
     summary = Summary(_facts(job, window), Coverage(0, 0, []), Totals(), [], [])
     summary.attempts = [each.facts() for each in attempts]
     summary.steps = [each.usage() for each in steps]

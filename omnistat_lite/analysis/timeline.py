@@ -17,6 +17,7 @@ from omnistat_lite.analysis.phases import Phase, PhaseTally
 from omnistat_lite.analysis.window import Window
 
 MAX_BUCKETS = 400
+_FEW_BUCKETS = 30
 
 Grid = NDArray[np.floating[Any]]
 Span = tuple[float, float, str]  # a phase's start, end and name
@@ -83,13 +84,18 @@ _PANELS = {
 class TimelineBuilder:
     """The maker of a Timeline. It takes curves one at a time and keeps only their buckets."""
 
-    def __init__(self, window: Window, node_count: int, phases: Sequence[Phase] = ()) -> None:
+    def __init__(
+        self, window: Window, node_count: int, phases: Sequence[Phase] = (), *, is_drawn: bool = True
+    ) -> None:
+        """Where nothing is drawn, curves serve only to explain a change in the job's progress."""
+        self._keeps_curves = is_drawn
         self.phases = PhaseTally(phases)
         edges = window.elapsed(np.array([each[:2] for each in phases], dtype=float)).tolist()
         shaded = [(start, end, each.name) for (start, end), each in zip(edges, phases) if each.is_solid]
         self._timeline = Timeline(window.seconds, [], shaded)
         self._window = window
-        self.buckets = window.buckets(MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3)
+        drawn = MAX_BUCKETS if node_count <= 256 else MAX_BUCKETS // 3
+        self.buckets = window.buckets(drawn if is_drawn else _FEW_BUCKETS)
         self._names: dict[str, list[str]] = {key: [] for key in _PANELS}
         self._grids: dict[str, list[Grid]] = {key: [] for key in _PANELS}  # by figure, column and bucket
         self._limits: dict[str, set[float | None]] = {key: set() for key in _PANELS}
@@ -107,6 +113,8 @@ class TimelineBuilder:
         if curve is None:
             return
         self.phases.add(key, curve)
+        if not self._keeps_curves:
+            return
         curve = curve if gapless else curve.without_gaps(self._window)
         if (found := curve.within(self._window).means_and_extremes(self.buckets)) is not None:
             self._keep(key, columns, found)
@@ -131,7 +139,7 @@ class TimelineBuilder:
 
     def add_rate(self, title: str, seconds: Array, rates: Array) -> None:
         """Adds the rate of the job's progress, which comes before the other plots."""
-        column = rates[:, None]
+        column, self._keeps_curves = rates[:, None], True
         panel = Panel("progress", title, "rate", "merit", seconds, [title], column, column, column)
         panel.remark = "as counted in the job's output"
         self._timeline.panels.insert(0, panel)

@@ -31,6 +31,7 @@ def examine(
     progress: Callable[[int, int], None] | None = None,
     earlier_seconds: float = 0,
     lost_on: Sequence[str] = (),
+    is_drawn: bool = True,
 ) -> tuple[Evidence, Timeline]:
     """The evidence on a job's attempts. Its summary has the findings and checks."""
     nodes: list[NodeEvidence] = []
@@ -44,6 +45,7 @@ def examine(
         phase=phase,
         on_node=lambda result: nodes.append(gather(result, jobs[-1], limits, life)),
         progress=progress,
+        is_drawn=is_drawn,
     )
     summary.coverage.lost_on = list(lost_on)
     life.add_marks(reader, jobs[-1].id)

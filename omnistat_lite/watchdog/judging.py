@@ -65,6 +65,7 @@ def judge(
             limits,
             profiles=profiles,
             earlier_seconds=(stretch.start_ms - job.start_ms) / 1000,
+            is_drawn=False,
         )[0]
 
     seen, current = seen_since(first_ms), []

@@ -50,7 +50,12 @@ def whole_report(tool, nodes=NODES, state="finished"):
     assert summary["job"]["state"] == state
     assert [node["node"] for node in summary["nodes"]] == nodes
     ticks = len(tick_times(folder))
-    assert summary["coverage"] == {"expected_samples": ticks, "stored_samples": ticks, "gaps": []}
+    assert summary["coverage"] == {
+        "expected_samples": ticks,
+        "stored_samples": ticks,
+        "gaps": [],
+        "lost_on": [],
+    }
     start, end = span_of(summary)
     for node in nodes:
         assert set(range(int(start) + 1, int(end))) <= {at // 1000 for at in tick_times(folder, node)}

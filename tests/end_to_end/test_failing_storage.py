@@ -200,7 +200,7 @@ def test_a_temporary_folder_without_flock_is_passed_over(tool, bad_disk):
 def assert_known_figures(summary):
     assert seconds_of(summary["job"]["start"]) == START
     assert (summary["job"]["id"], summary["job"]["seconds"]) == ("4711", 60)
-    assert summary["coverage"] == {"expected_samples": 122, "stored_samples": 122, "gaps": []}
+    assert summary["coverage"] == {"expected_samples": 122, "stored_samples": 122, "gaps": [], "lost_on": []}
     figures = [(n["node"], n["cpu_seconds"], n["memory_bytes"]["max"]) for n in summary["nodes"]]
     assert figures == [("n1", 120, 2**30), ("n2", 240, 2**31)]
 

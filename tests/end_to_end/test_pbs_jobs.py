@@ -27,7 +27,12 @@ def loads(summary):
 
 def assert_whole(tool, summary):
     ticks = len(tick_times(tool.job_folder))
-    assert summary["coverage"] == {"expected_samples": ticks, "stored_samples": ticks, "gaps": []}
+    assert summary["coverage"] == {
+        "expected_samples": ticks,
+        "stored_samples": ticks,
+        "gaps": [],
+        "lost_on": [],
+    }
     assert summary["job"]["state"] == "finished"
     tool.await_no_processes()
     assert not list(tool.job_folder.glob(".*"))

@@ -114,9 +114,7 @@ def test_a_job_that_outlives_a_node_is_still_recorded_on_the_others(hosts, tool)
         1,
     )
     hosts.cluster.lose("node3")
-    wait_for(
-        lambda: "down" in hosts.cluster.ask("sinfo", "-hn", "node3", "-o", "%T"), "SLURM to notice", 200, 1
-    )
+    wait_for(lambda: hosts.cluster.ask("squeue", "-h", "-o", "%D") == "3", "SLURM to notice", 200, 5)
     time.sleep(15)
     (tool.folder / "over").touch()
     hosts.wait(job, seconds=300)

@@ -46,7 +46,12 @@ def test_one_line_gives_a_report_with_every_sample_once(slurm, tool):
         ("node2", 1),
     ]
     ticks = len(tick_times(folder))
-    assert summary["coverage"] == {"expected_samples": ticks, "stored_samples": ticks, "gaps": []}
+    assert summary["coverage"] == {
+        "expected_samples": ticks,
+        "stored_samples": ticks,
+        "gaps": [],
+        "lost_on": [],
+    }
     start, end = span_of(summary)
     for node in ("node1", "node2"):
         assert set(range(int(start) + 1, int(end))) <= {

@@ -36,7 +36,7 @@ def split(tool):
 
 
 def assert_whole(summary):
-    assert summary["coverage"] == {"expected_samples": 122, "stored_samples": 122, "gaps": []}
+    assert summary["coverage"] == {"expected_samples": 122, "stored_samples": 122, "gaps": [], "lost_on": []}
     assert (summary["job"]["state"], summary["notes"]) == ("finished", [])
 
 

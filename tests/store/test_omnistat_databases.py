@@ -125,7 +125,7 @@ def test_a_job_has_its_facts_and_its_gpus_figures(first_job):
     summary, seconds = first_job.summary, LAST * PACE / 1000
     facts = [summary["job"][key] for key in ("user", "scheduler", "partition", "interval_seconds", "seconds")]
     assert facts == ["ada", "slurm", "gpu", 10, seconds]
-    assert summary["coverage"] == {"expected_samples": 120, "stored_samples": 120, "gaps": []}
+    assert summary["coverage"] == {"expected_samples": 120, "stored_samples": 120, "gaps": [], "lost_on": []}
     gpu, die = summary["gpus"][:2]
     assert gpu["utilization_percent"] == {"mean": pytest.approx(80 - 60 * 10 / LAST), "max": 80, "min": 20}
     assert (gpu["model"], gpu["memory_bytes"]["max"], gpu["ecc_corrected"]) == ("MI250X", 16 * GIB, 3)
