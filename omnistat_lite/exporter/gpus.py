@@ -12,7 +12,7 @@ from omnistat_lite.sources.gpu.source import plain_figures
 
 VENDOR_METRICS = {
     metric.name: (vendor, metric) for vendor, names in metrics.GPU.items() for metric in vars(names).values()
-}
+} | {metric.name: ("amd", metric) for metric in metrics.RAS_ERRORS.values()}
 _PLAIN = {
     metric: figure
     for names in metrics.GPU.values()

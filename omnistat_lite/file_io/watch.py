@@ -22,6 +22,7 @@ _MOST_THREADS = 6  # whose calls one look reads
 _MOST_NAMES = 512  # between two writes
 _MOST_REMEMBERED = 1024  # paths, by which a second reading is told
 _CALM_LOOKS, _MUCH_IN_KERNEL = 3, 0.3
+_LEAST_TICKS = 2  # any call, however brief, may be charged with one
 _NO_POSITION = 1 << 50
 _PIPES = OpenFile(NO_FILE, "", os.O_RDWR, 0)
 
@@ -109,7 +110,8 @@ class ProcessFiles:
             int(fields[12]),
         )
         # If it spent so long in calls on other files, some look would have met one.
-        if self._calm_looks >= _CALM_LOOKS and in_kernel >= _MUCH_IN_KERNEL * (self._looked_at - since):
+        much = max(_MUCH_IN_KERNEL * (self._looked_at - since), _LEAST_TICKS / TICKS_PER_SECOND)
+        if self._calm_looks >= _CALM_LOOKS and in_kernel >= much:
             direction = READ if moved[READ] > moved[WRITE] else WRITE
             if file := self._descriptors.sole_unmoved(os.O_RDONLY if direction == READ else os.O_WRONLY):
                 awaited.append((file, direction))

@@ -97,6 +97,7 @@ def test_without_libdw_the_report_says_what_it_lacks_and_doctor_how_to_get_it(to
 
 
 @full
+@pytest.mark.alone  # the other tests' collectors would hold the little that this user may lock
 def test_a_small_limit_of_locked_memory_still_gives_callers(tool, sources):
     build(tool, "cc", "-g", "-O1", "main.c", "solver.c")
     tool.shell(f"ulimit -l 64; {RUN} -- ./app 0")

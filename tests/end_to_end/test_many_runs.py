@@ -68,7 +68,8 @@ def test_a_sweep_has_a_row_for_each_task_in_any_order(slurm, tool):
     )
     assert [row["id"].partition("_")[2] for row in table] == ["9", "10", "3", "2"]
     assert [row["merit_=score"][:6] for row in table] == ["0.5", "0.3333", "-0.25", "nan"]
-    assert 5 < float(table[0]["rate"]) <= 10 and table[2]["cause"].startswith('"ValueError')
+    # It makes just under ten steps a second, and each is seen up to a look late.
+    assert 5 < float(table[0]["rate"]) < 10.5 and table[2]["cause"].startswith('"ValueError')
     assert "Give --sort one of" in tool("jobs", "--job", array, "--sort", "los", status=2).stderr
     assert len(json.loads(tool("compare", array, "--json").stdout)["runs"]) == 4
     assert "only one run" in tool("compare", f"{array}_9", status=1).stderr

@@ -99,7 +99,7 @@ def test_with_stacks_off_the_verdict_says_that_the_ranks_went_unseen(slurm, tool
         "result": "skipped",
         "reason": "the ranks' stacks were not sampled",
     } in summary["checks"]
-    assert not list(tool.job_folder.glob("profiles/*"))
+    assert (summary["hotspots"], summary["time_split"]) == ([], None)
     assert "has no stacks" in tool("stacks", status=1).stderr
 
 
