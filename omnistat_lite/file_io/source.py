@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from omnistat_lite.journal.block import Block
 from omnistat_lite.journal.file_use import EVERYTHING, FILES_WRITER, FileName, FileUse, pack_file_use
 from omnistat_lite.journal.segment import SegmentWriter, new_writer_id
 from omnistat_lite.journal.writer import JournalWriter
+from omnistat_lite.moments import shared_moment
 from omnistat_lite.process import in_background, set_name, uptime
 from omnistat_lite.sources.base import Context, Row, Source
 from omnistat_lite.sources.usage.table import Process
@@ -70,12 +70,11 @@ class Files(Source):
             while not self._closed:
                 now, spent = uptime(), time.thread_time()
                 pause = min(max(_LOOK_SHARE * (now - began), _SHORTEST_PAUSE), _LONGEST_PAUSE)
-                # The pauses are uneven, or the looks could keep step with the program.
-                pause = max(pause * random.uniform(0.5, 1.5), min(paid_at, write_at) - now)
-                is_asked = self._asked.wait(pause)
+                rest = max(pause / 1.2, min(paid_at, write_at) - now)
+                is_asked = self._asked.wait(shared_moment(self._context.clock, now, rest) - now)
                 self._asked.clear()
                 age = (now := uptime()) - began
-                if now >= paid_at:
+                if now >= paid_at - rest / 4:  # a shared moment may come a little early
                     self._look()
                 self._journal.tend()
                 if now >= write_at or (is_asked and now >= paid_at - _SAVED_SECONDS):

@@ -81,6 +81,9 @@ class Life(Source):
             self.spins.suspects, age = stretch.suspects, watch.last.time - began
             paid = (time.thread_time() - cpu_before) / (_FIRST_SHARE if age < _FIRST_SECONDS else _SHARE)
             pause = max(min(_SHARE_OF_AGE * age, self._longest), self._shortest, paid)
+            if pause == self._longest:  # then all nodes scan at once, and ranks that keep step wait only once
+                late = (self._context.clock.now_ms() / 1000 + pause / 4) % pause - pause / 4
+                pause -= late
 
     def _pids(self) -> list[int]:
         with self._tree.lock:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import random
+from omnistat_lite.moments import shared_moment
+from omnistat_lite.process import Clock
 
 FIRST_SECONDS = 60.0
 # Shares of one core. The manual promises 3 % and 0.1 %, and the rest is for waking and for the last round.
@@ -13,7 +14,8 @@ _IDLE_PART = 0.02  # of the budget, for a task that only looks whether there is 
 class Budget:
     """One node's budget, which the tasks that have something to sample share by their weights."""
 
-    def __init__(self, began: float) -> None:
+    def __init__(self, began: float, clock: Clock) -> None:
+        self._clock = clock
         self._first_until = began + FIRST_SECONDS
         self._tasks: dict[str, float] = {}  # their weights; 0 for an idle one
 
@@ -31,5 +33,4 @@ class Budget:
         early = began + cost / part / FIRST_SHARE
         if self.is_early(early):
             return early
-        # The rests are uneven, or the rounds could keep step with the program.
-        return max(began, self._first_until) + cost / part / SHARE * random.uniform(1, 1.5)
+        return shared_moment(self._clock, max(began, self._first_until), cost / part / SHARE)

@@ -57,7 +57,7 @@ class Profiler:
         self._context, self._spins, self._store, self._shortage = context, spins, store, shortage
         self._targets = Targets(tree)
         self._hertz = 0 if context.settings.stacks == "auto" else int(context.settings.stacks)
-        self._budget = Budget(uptime())
+        self._budget = Budget(uptime(), context.clock)
         self._stopping = threading.Event()
         self._namer = Namer(context.settings.libdw, context.environ, room, context.note, self._stopping)
         self._keeper = Bookkeeper(context.clock, self._targets, self._namer, store, spins)

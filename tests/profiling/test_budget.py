@@ -1,14 +1,17 @@
 """The limits on what sampling takes from a job: CPU time, and locked memory."""
 
 import contextlib
+import random
 import resource
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from omnistat_lite.process import Clock
 from omnistat_lite.profiling import perf
 from omnistat_lite.profiling.budget import Budget
 from omnistat_lite.profiling.python import Burst, find_py_spy
@@ -19,7 +22,7 @@ from omnistat_lite.profiling.rings import Lease
 @given(st.lists(st.floats(0.002, 2), min_size=1, max_size=4))
 def test_rounds_of_any_cost_keep_to_the_manuals_shares(costs):
     """Each task's first round comes before anything is known of its cost."""
-    budget, due, spent = Budget(0), dict.fromkeys(range(len(costs)), 0.0), []
+    budget, due, spent = Budget(0, Clock()), dict.fromkeys(range(len(costs)), 0.0), []
     for task in due:
         budget.paid_at(str(task), 0, 0)
     while (now := min(due.values())) < 3600:
@@ -30,8 +33,32 @@ def test_rounds_of_any_cost_keep_to_the_manuals_shares(costs):
     assert sum(cost for at, cost in spent if at >= 60) <= 0.001 * 3540
 
 
+def rounds_of_a_node(chance, began_s=1_800_000_000):
+    """The Unix times of an hour's rounds, on a node that was booted at a time of its own."""
+    clock, booted = Clock(), chance.uniform(1e3, 1e6)
+    clock.offset_ms = 1000 * (began_s - booted)
+    budget, now = Budget(booted + chance.random(), clock), booted + 70 + chance.random()
+    while (now := budget.paid_at("python", now, chance.uniform(0.02, 0.03))) < booted + 3600:
+        yield now + clock.offset_ms / 1000
+
+
+def test_a_thousand_nodes_interrupt_their_ranks_at_the_same_moments():
+    chance = random.Random(1)
+    nodes = [list(rounds_of_a_node(chance)) for _ in range(1000)]
+    moments = {round(at, 2) for rounds in nodes for at in rounds}
+    assert len(moments) < 10 * len(nodes[0])
+
+
+@pytest.mark.parametrize("period", [0.5, 1, 8, 10, 32])
+def test_rounds_do_not_keep_step_with_a_program(period):
+    chance = random.Random(2)
+    times = [at for hour in range(30) for at in rounds_of_a_node(chance, 1_800_000_000 + 3600 * hour)]
+    quarters = Counter(int(at % period / period * 4) for at in times)
+    assert [quarters[each] / len(times) for each in range(4)] == pytest.approx([0.25] * 4, abs=0.03)
+
+
 def test_a_slow_look_before_the_program_starts_does_not_cost_its_first_minute():
-    budget = Budget(0)
+    budget = Budget(0, Clock())
     waits = [budget.paid_at(task, 0, 0.02, idle=True) for task in ("native", "python", "workers", "spins")]
     assert max(waits) <= 5
     assert all(0.02 / wait <= 0.03 for wait in waits)
