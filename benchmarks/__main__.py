@@ -17,7 +17,7 @@ from benchmarks import table
 from benchmarks.bench import Bench
 from benchmarks.measures import NAMES
 
-LIMIT_SECONDS = 900  # for one measure
+LIMIT_SECONDS = 1500  # for one measure
 # SLURM resolves no name where 127.0.0.1 is the only address. The bridge is an interface to report on, and
 # leads nowhere. The shell stays, to reap orphans.
 _INSIDE = """set -e
@@ -49,13 +49,10 @@ def parse_options():
     )
     add("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help=", ".join(NAMES))
     add("--quick", action="store_true", help="small sizes, which only show that it works")
-    add("--pairs", type=int, default=5, metavar="N", help="paired runs for the slowdown (default: 5)")
     add("--inside", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.omnistat and not (options.omnistat / ".venv/bin/python").exists():
         parser.error(f"{options.omnistat}/.venv must be a virtual environment with Omnistat's requirements")
-    if options.pairs < 2:
-        parser.error("a confidence interval needs 2 pairs or more")
     return options
 
 

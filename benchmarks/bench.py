@@ -53,7 +53,7 @@ class Bench:
 
 
 class Ours:
-    """`run` around an idle command: sampling, journalling and being scraped, without stacks."""
+    """`run` around an idle command: sampling, journalling and being scraped, without the extras."""
 
     def __init__(self, tool):
         self.tool = tool
@@ -66,6 +66,10 @@ class Ours:
             "--no-report",
             "--stacks",
             "off",
+            "--log",
+            "off",
+            "--config",
+            self.tool.configure("[omnistat.usermode]\nfiles = off\nwarn_after = never\n"),
             "--interval",
             interval,
             "--",

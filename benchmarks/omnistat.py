@@ -101,12 +101,14 @@ class Omnistat:
             yield
 
     @contextlib.contextmanager
-    def collecting(self, interval, wrapper=()):
+    def collecting(self, interval, wrapper=(), port=PORT):
         """It pushes only at the end: by default it does so at a random time, in some runs and not others."""
         self.command("omnistat-rms-env", "--localjob=1", self.tool.folder / "job")
         timing = [f"--interval={interval}", f"--pushinterval={_NEVER_MINUTES}"]
         with self._running(
-            [*wrapper, self.python, "-m", "omnistat.standalone", *timing], PORT
+            [*wrapper, self.python, "-m", "omnistat.standalone", *timing],
+            port,
+            OMNISTAT_CONFIG=str(self.configure(port)),
         ) as self._collector:
             yield
 

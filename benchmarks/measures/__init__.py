@@ -1,6 +1,7 @@
 """Each module's `measure(bench)` yields rows of the table, and sentences to print beneath it."""
 
 NAMES = (
+    "default",
     "collector",
     "nvidia",
     "stacks",

@@ -83,8 +83,8 @@ def measure(bench):
     for interval, label in ((1, "1 s"), (0.01, "10 ms")):
         tool = bench.tool(gpus=4)
         ours, theirs = _costs(bench, Ours(tool), interval), _omnistat_costs(bench, interval)
-        cpu = f"CPU a sample at {label}"
-        for at, (node, ratio, mib) in enumerate((("ordinary node", "1/10", 40), ("first node", "1/4", 65))):
+        cpu = f"CPU a sample at {label} with the extras off"
+        for at, (node, ratio, mib) in enumerate((("ordinary node", "1/10", 40), ("first node", "1/5", 65))):
             target = ratio if interval == 1 or at == 0 else None
             yield compared(f"{cpu}, {node}", "ms", ours.sample_ms[at], theirs.sample_ms[at], target)
             peer = f"Omnistat {amount(theirs.peak_mib[at], 'MiB')}" if theirs.peak_mib[at] else ""

@@ -1,67 +1,64 @@
-"""How much longer xz takes on every core while it is monitored, on a first node with 4 GPUs."""
+"""The time that the defaults take from a program that uses every core, by the gaps in its own clock."""
 
 import math
 import os
-import random
 import statistics
+import subprocess
+from pathlib import Path
 
 from benchmarks.table import row, verdict
 
-_TARGET_PERCENT = 0.3
-_INTERVALS = {"1s": "1 s", "10ms": "10 ms"}
-# Student's t for 95 %, by degrees of freedom. Between two entries the wider one is taken.
-_T = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 14: 2.14, 19: 2.09, 29: 2.05, 59: 2.0}
-# It times itself, since starting and stopping are another measure.
-_APPLICATION = """set -e
-sleep 0.3
-date +%s.%N
-for _ in $(seq "$1"); do cat input; done | xz -1 --threads="$2" --block-size=256KiB > /dev/null
-date +%s.%N
-"""
+_TARGET_PERCENT = 0.5
+_STRETCH_SECONDS = 5  # as in gaps.c
+_T = 2.06  # Student's t for 95 % and 24 degrees of freedom, which is the fewest that there are
 
 
-def _seconds(tool, copies, interval=None):
-    monitor = f"omnistat-lite run --no-report --interval {interval} -- " if interval else ""
-    done = tool.shell(f"{monitor}bash application {copies} {len(os.sched_getaffinity(0))}")
-    assert "unmonitored" not in done.stderr, done.stderr
-    began, ended = map(float, done.stdout.split())
-    return ended - began
+def _shares(tool, command, skipped, stretches):
+    """The per cent that each stretch lost."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tool.folder, env=tool.environ, text=True, **streams) as run:
+        shares = [100 * float(run.stdout.readline()) for _ in range(skipped + stretches)]
+        errors = run.communicate("\n", timeout=120)[1]
+    assert run.returncode == 0 and "unmonitored" not in errors, errors
+    return shares[skipped:]
 
 
-def mean_and_margin(values):
-    t = _T[max(freedom for freedom in _T if freedom < len(values))]
-    return statistics.mean(values), t * statistics.stdev(values) / math.sqrt(len(values))
+def _programs(tool):
+    source, cores = Path(__file__).parents[1] / "gaps.c", len(os.sched_getaffinity(0))
+    for compiler, name, *flags in (("gcc", "alone"), ("mpicc.mpich", "in-step", "-DWITH_MPI")):
+        subprocess.run(
+            [compiler, "-O2", "-g", "-fopenmp", *flags, "-o", tool.folder / name, source], check=True
+        )
+    yield "a thread on every core", ["./alone"]
+    yield "MPI ranks that keep step", ["mpiexec.mpich", "-launcher", "fork", "-n", str(cores), "./in-step"]
 
 
 def measure(bench):
-    tool, chance = bench.tool(gpus=4), random.Random(1)
-    (tool.folder / "application").write_text(_APPLICATION)
-    (tool.folder / "input").write_text(chance.randbytes(1 << 19).hex())
-    trial = 2 * len(os.sched_getaffinity(0))
-    length = bench.size(2.5, 0.3)
-    copies = math.ceil(trial * length / _seconds(tool, trial))
-    rounds, order = [], [None, *_INTERVALS]
-    for _ in range(bench.size(bench.options.pairs, 2)):
-        rounds.append({interval: _seconds(tool, copies, interval) for interval in order})
-        order = [*order[1:], order[0]]  # so that a drift of the machine favours none
-    for interval, label in _INTERVALS.items():
-        mean, margin = mean_and_margin([100 * (each[interval] / each[None] - 1) for each in rounds])
-        if interval != "1s":
-            target, result = "", "noise hides it" if margin >= abs(mean) else ""
-        else:
-            target = f"under {_TARGET_PERCENT} %"
-            result = (
-                "noise hides it" if margin >= abs(mean - _TARGET_PERCENT) else verdict(mean < _TARGET_PERCENT)
-            )
+    tool = bench.tool(gpus=4)
+    skipped, stretches = bench.size((13, 36), (0, 2))  # the first minute is passed over
+    for name, command in _programs(tool):
+        before = _shares(tool, command, 1, math.ceil(stretches / 3))
+        monitored = _shares(tool, [tool.program, "run", "--no-report", "--", *command], skipped, stretches)
+        plain = before + _shares(tool, command, 1, math.ceil(stretches / 3))
+        more = statistics.mean(monitored) - statistics.mean(plain)
+        margin = _T * math.sqrt(sum(statistics.variance(each) / len(each) for each in (monitored, plain)))
+        result = (
+            "noise hides it" if margin >= abs(more - _TARGET_PERCENT) else verdict(more < _TARGET_PERCENT)
+        )
+        alone = f"{statistics.mean(plain):.2f} % is lost unmonitored"
         yield row(
-            f"Slowdown of xz on every core at {label}",
-            f"{mean:+.2f} ± {margin:.2f} %",
+            f"Slowdown of {name}",
+            f"{more:+.2f} ± {margin:.2f} %",
+            alone,
             "",
-            "",
-            target,
+            f"under {_TARGET_PERCENT} %",
             result,
         )
     yield (
-        f"The slowdown is the mean of {len(rounds)} pairs of runs of about {length} s, with its 95 % "
-        "confidence interval, on a first node in the job's first seconds. --pairs narrows it."
+        f"The slowdown is the time in gaps of over 3 µs, on a first node, in"
+        f" {stretches * _STRETCH_SECONDS} s "
+        "after the first minute, less that in unmonitored runs before and after. The interval is for 95 %, "
+        f"from stretches of {_STRETCH_SECONDS} s. It includes the kernel's sampling, but not what the"
+        f" program "
+        "loses from its caches, and no round of judging."
     )
