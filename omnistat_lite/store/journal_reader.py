@@ -25,11 +25,11 @@ from omnistat_lite.store.fallback import journals_of
 from omnistat_lite.store.reader import Selector, Series
 
 _PENDING_BYTES = 4 << 20
+_MOST_OPEN = 32
 
 _MARKS = (metrics.PHASE_BEGIN.name, metrics.PHASE_END.name, metrics.ANNOTATION.name)
 
 _Names = tuple[str, ...]
-_Place = tuple[Path, int, int]  # a spool, and from where to where in it
 
 
 class _Chunk(NamedTuple):
@@ -54,6 +54,8 @@ class JournalReader:
 
     def catch_up(self, journals: Sequence[Path], spool: Path) -> None:
         """Take in what the journals have gained. `spool` is a new file's name."""
+        # Nodes and rounds share their tables' names, which would otherwise be most of what is kept.
+        self._names = {chunk.names: chunk.names for chunks in self._chunks.values() for chunk in chunks}
         try:
             with spool.open("wb") as self._spool:
                 for segment in (each for journal in journals for each in list_segments(journal)):
@@ -100,6 +102,7 @@ class JournalReader:
             for column in (np.frombuffer(times, "<i8").astype("<f8"), *columns):
                 offsets.append(offsets[-1] + self._spool.write(zlib.compress(column.tobytes(), 1)))
             labels, last_ms = dict(shared), int(np.frombuffer(times, "<i8").max(initial=0))
+            names = self._names.setdefault(names, names)
             owner = labels.get("jobid", ""), labels.get("instance", "")
             self._chunks[owner].append(
                 _Chunk(shared, names, np.array(offsets), Path(self._spool.name), last_ms)
@@ -114,50 +117,73 @@ class JournalReader:
     def read(self, selector: Selector) -> Iterator[Series]:
         job_id = metrics.clean_label(selector.job_id)
         owners = [(job_id, metrics.clean_label(node)) for node in selector.nodes]
-        for owner in owners or [each for each in self._chunks if each[0] == job_id]:
-            for (shared, name), places in self._places(owner, selector).items():
-                labels = {**_labels(name), **dict(shared)}
-                having = (labels.get(key, "") == value for key, value in selector.having.items())
-                lacking = (labels.get(key, "") != value for key, value in selector.lacking.items())
-                if all(having) and all(lacking):
-                    times, values = zip(*places)
-                    series = _tidy(Series(labels, _load_times(*times), _load(*values)), selector.bounds)
-                    if len(series.times):
-                        yield series
+        wanted = frozenset(metric.name for metric in selector.metrics)
+        with contextlib.closing(_Spools()) as spools:
+            for owner in owners or [each for each in self._chunks if each[0] == job_id]:
+                for shared, name, chunks, columns in self._columns(owner, wanted):
+                    labels = {**_labels(name), **dict(shared)}
+                    if _fits(labels, selector):
+                        series = spools.series(labels, chunks, columns, selector.bounds)
+                        if len(series.times):
+                            yield series
 
-    def _places(
-        self, owner: tuple[str, str], selector: Selector
-    ) -> dict[tuple[Labels, str], list[tuple[_Place, _Place]]]:
-        """Where the times and values of each series of the wanted metrics lie in each chunk."""
-        wanted = {metric.name for metric in selector.metrics}
-        places = defaultdict(list)
-        for shared, names, offsets, spool, _ in self._chunks.get(owner, ()):
-            for metric in wanted.intersection(by_metric := _columns_by_metric(names)):
-                for column in by_metric[metric]:
-                    first, second, start, end = offsets[[0, 1, column + 1, column + 2]].tolist()
-                    places[shared, names[column]].append(((spool, first, second), (spool, start, end)))
-        return places
+    def _columns(
+        self, owner: tuple[str, str], wanted: frozenset[str]
+    ) -> Iterator[tuple[Labels, str, list[_Chunk], list[int]]]:
+        """Each series of the wanted metrics, with the chunks that have it and its column in each."""
+        places: dict[tuple[Labels, str], tuple[list[_Chunk], list[int]]] = defaultdict(lambda: ([], []))
+        for chunk in self._chunks.get(owner, ()):
+            for column in _columns_of(chunk.names, wanted):
+                chunks, columns = places[chunk.shared, chunk.names[column]]
+                chunks.append(chunk)
+                columns.append(column)
+        return ((*key, *place) for key, place in places.items())
+
+
+class _Spools:
+    """The spool files during one read. A table's series share their times, so those are sorted out once."""
+
+    def __init__(self) -> None:
+        self._descriptors: dict[Path, int] = {}
+        self._times_of: list[int] = []  # the identities of the chunks
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+
+    def series(
+        self, labels: dict[str, str], chunks: list[_Chunk], columns: list[int], bounds: tuple[int, int]
+    ) -> Series:
+        """The series as a server would give it: in order, each time once, and without what was not read."""
+        if (identities := list(map(id, chunks))) != self._times_of:
+            self._times_of, self._times = identities, self._load(chunks, [-1] * len(chunks))
+            self._keep = _in_order(self._times, (self._times >= bounds[0]) & (self._times <= bounds[1]))
+            self._kept_times = self._times[self._keep]
+        values = self._load(chunks, columns)
+        if (unread := np.isnan(values)).any():
+            keep = _in_order(self._times, ~unread & (self._times >= bounds[0]) & (self._times <= bounds[1]))
+            return Series(labels, self._times[keep], values[keep])
+        return Series(labels, self._kept_times, values[self._keep])
+
+    def _load(self, chunks: list[_Chunk], columns: list[int]) -> NDArray[np.float64]:
+        parts = []
+        for chunk, column in zip(chunks, columns):
+            if (descriptor := self._descriptors.get(chunk.spool)) is None:
+                if len(self._descriptors) >= _MOST_OPEN:  # a stall of days leaves thousands of spools
+                    self.close()
+                descriptor = self._descriptors[chunk.spool] = os.open(chunk.spool, os.O_RDONLY)
+            start, end = chunk.offsets[column + 1 : column + 3].tolist()
+            parts.append(zlib.decompress(os.pread(descriptor, end - start, start)))
+        return np.frombuffer(b"".join(parts), "<f8")
 
 
 @contextlib.contextmanager
 def opened_journals(recordings: Sequence[Recording]) -> Iterator[JournalReader]:
     with tempfile.TemporaryFile() as spool:  # it has no name, so a kill leaves nothing behind
-        _load_times.cache_clear()  # another spool may have had this descriptor
         reader = JournalReader()
         journals = [journal for each in recordings for journal in journals_of(each)]
         reader.catch_up(journals, Path(f"/proc/self/fd/{spool.fileno()}"))
         yield reader
-
-
-def _load(*places: _Place) -> NDArray[np.float64]:
-    columns = []
-    for spool, start, end in places:
-        with spool.open("rb", buffering=0) as file:
-            columns.append(zlib.decompress(os.pread(file.fileno(), end - start, start)))
-    return np.frombuffer(b"".join(columns), "<f8")
-
-
-_load_times = functools.lru_cache(2)(_load)  # a table's series share them
 
 
 @functools.lru_cache(4096)
@@ -167,20 +193,19 @@ def _labels(name: str) -> dict[str, str]:
 
 
 @functools.lru_cache(256)
-def _columns_by_metric(names: _Names) -> dict[str, list[int]]:
-    columns = defaultdict(list)
-    for column, name in enumerate(names):
-        columns[name.partition("{")[0]].append(column)
-    return columns
+def _columns_of(names: _Names, wanted: frozenset[str]) -> list[int]:
+    return [column for column, name in enumerate(names) if name.partition("{")[0] in wanted]
 
 
-def _tidy(series: Series, bounds: tuple[int, int]) -> Series:
-    """The series as a server would give it: in order, each time once, and without what was not read."""
-    labels, times, values = series
-    keep = ~np.isnan(values) & (times >= bounds[0]) & (times <= bounds[1])
-    if not keep.all():
-        times, values = times[keep], values[keep]
-    if (np.diff(times) <= 0).any():
-        times, first = np.unique(times, return_index=True)
-        values = values[first]
-    return Series(labels, times, values)
+def _fits(labels: dict[str, str], selector: Selector) -> bool:
+    having = (labels.get(key, "") == value for key, value in selector.having.items())
+    lacking = (labels.get(key, "") != value for key, value in selector.lacking.items())
+    return all(having) and all(lacking)
+
+
+def _in_order(times: NDArray[np.float64], keep: NDArray[np.bool_]) -> slice | NDArray[np.intp]:
+    """The places of the times to keep, in the order of time, and only the first of equal ones."""
+    if keep.all() and (times[1:] > times[:-1]).all():
+        return slice(None)
+    places = np.flatnonzero(keep)
+    return places[np.unique(times[places], return_index=True)[1]]

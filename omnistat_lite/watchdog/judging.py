@@ -74,6 +74,10 @@ def judge(
             since_ms = round(now_ms - 1000 * found.ongoing.seconds)
             current.append(Current(rule, finding, since_ms, due_ms, found.ongoing.is_pause))
     cleared = {rule.name for rule in _checked(seen) if rule.live in (Live.WHILE_ONGOING, Live.WHILE_FOUND)}
+    phases = [each.name for each in seen.summary.phases if each.end.timestamp() * 1000 >= now_ms - 1]
+    paused_ms, found_before, dead = _paused_ms(seen, current), set(seen.found), seen.life.proven_dead()
+    dead_ms = dead and (seen.nodes[0].time_ms(dead[0]), seen.nodes[0].time_ms(dead[1]))
+    del seen  # it grows with the nodes, and so does the next
     # GPUs that wait for a moment now and then must not hide the other findings.
     paused = any(each.is_pause and now_ms - each.since_ms >= 500 * wait for each in current)
     if not paused and now_ms - job.start_ms >= 1000 * wait:
@@ -84,18 +88,11 @@ def judge(
                 continue
             if not found.may_be_start_up:
                 current.append(Current(rule, finding, since_ms, now_ms))
-            elif rule.name in seen.found:
+            elif rule.name in found_before:
                 current.append(
                     Current(rule, finding, since_ms, job.start_ms + 1000 * _too_long(job, settings))
                 )
-    return Judgement(
-        current,
-        cleared - {each.rule.name for each in current},
-        [each.name for each in seen.summary.phases if each.end.timestamp() * 1000 >= now_ms - 1],
-        _paused_ms(seen, current),
-        (dead := seen.life.proven_dead())
-        and (seen.nodes[0].time_ms(dead[0]), seen.nodes[0].time_ms(dead[1])),
-    )
+    return Judgement(current, cleared - {each.rule.name for each in current}, phases, paused_ms, dead_ms)
 
 
 def _results(seen: Evidence) -> list[tuple[Rule, Found, Finding]]:

@@ -1,5 +1,6 @@
 """When the watchdog warns and stops, on jobs that are played back to it."""
 
+import os
 import re
 
 import numpy as np
@@ -144,6 +145,19 @@ def test_a_reader_takes_only_what_is_new_and_forgets_all_but_an_open_phase(tmp_p
     reader.forget(25)
     assert sorted(each.times.tolist() for each in reader.read(wanted)) == [[10], [30]]
     assert sorted(each.name for each in tmp_path.glob("*.spool")) == ["10.spool", "30.spool"]
+
+
+def test_a_stall_that_has_lasted_many_rounds_needs_few_descriptors(tmp_path):
+    segment, packer, reader = SegmentWriter(tmp_path, "n", 1), Packer(1), JournalReader()
+    names = (metrics.HEARTBEAT.name, metrics.JOB_RUNNABLE.name)
+    for time_ms in range(1, 201):
+        segment.append(packer.pack({"jobid": "7", "instance": "n"}, [Table(names, [time_ms], [1, -time_ms])]))
+        reader.catch_up([tmp_path], tmp_path / f"{time_ms}.spool")
+    before = len(os.listdir("/proc/self/fd"))
+    for series in reader.read(Selector("7", [metrics.JOB_RUNNABLE])):
+        assert len(os.listdir("/proc/self/fd")) < before + 50
+    assert series.values.tolist() == list(range(-1, -201, -1))
+    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def first_warning(job):
