@@ -2,18 +2,23 @@
  *
  * Without MPI, a thread on each core only reads the clock, and the share is their mean. With -DWITH_MPI, the
  * ranks also meet in every round, so that whatever delays one delays all.
+ *
+ * Two kinds of gap are left out, unless Linux ran something else in them: the kernel's regular tick, and a long
+ * gap, in which a host took the virtual core away. Both drift by more than we want to measure.
  */
 #define _GNU_SOURCE
+#include <math.h>
 #include <omp.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <time.h>
 #ifdef WITH_MPI
 #include <mpi.h>
 #endif
 
-static const double STRETCH = 5, LEAST_GAP = 3e-6;
+static const double STRETCH = 5, LEAST_GAP = 3e-6, LONGEST_INTERRUPT = 3e-4, TICK_DELAY = 1e-4;
 
 static double now(void) {
     struct timespec time;
@@ -29,21 +34,37 @@ static void pin(const cpu_set_t *allowed, int place) {
     sched_setaffinity(0, sizeof one, &one);
 }
 
-static int any(int flag) {
+static void add_up(long *numbers, int count) {
 #ifdef WITH_MPI
-    MPI_Allreduce(MPI_IN_PLACE, &flag, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, numbers, count, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
 #endif
-    return flag;
+}
+
+static int any(long flag) {
+    add_up(&flag, 1);
+    return flag > 0;
 }
 
 static double share_lost(void) {
-    double began = now(), last = began, lost = 0;
-    while (!any(last - began >= STRETCH)) {
+    double began = now(), last = began, gap = 0, lost = 0;
+    long switches = 0, switches_before = 0;
+    struct timespec tick;
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    for (;;) {
+        struct rusage usage;
+        getrusage(RUSAGE_THREAD, &usage);
+        long sums[] = {usage.ru_nivcsw, last - began >= STRETCH};
+        add_up(sums, 2);
+        /* A switch may be counted a round after its gap, so each gap is judged a round late. */
+        if (gap > LEAST_GAP) {
+            int is_tick = fmod(last, tick.tv_nsec * 1e-9) < gap + TICK_DELAY;
+            if (sums[0] != switches_before || (!is_tick && gap < LONGEST_INTERRUPT)) lost += gap;
+        }
+        if (sums[1]) return lost / (last - began);
+        switches_before = switches, switches = sums[0];
         double time = now();
-        if (time - last > LEAST_GAP) lost += time - last;
-        last = time;
+        gap = time - last, last = time;
     }
-    return lost / (last - began);
 }
 
 int main(void) {

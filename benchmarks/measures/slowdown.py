@@ -27,7 +27,7 @@ def _programs(tool):
     source, cores = Path(__file__).parents[1] / "gaps.c", len(os.sched_getaffinity(0))
     for compiler, name, *flags in (("gcc", "alone"), ("mpicc.mpich", "in-step", "-DWITH_MPI")):
         subprocess.run(
-            [compiler, "-O2", "-g", "-fopenmp", *flags, "-o", tool.folder / name, source], check=True
+            [compiler, "-O2", "-g", "-fopenmp", *flags, "-o", tool.folder / name, source, "-lm"], check=True
         )
     yield "a thread on every core", ["./alone"]
     yield "MPI ranks that keep step", ["mpiexec.mpich", "-launcher", "fork", "-n", str(cores), "./in-step"]
@@ -55,10 +55,8 @@ def measure(bench):
             result,
         )
     yield (
-        f"The slowdown is the time in gaps of over 3 µs, on a first node, in"
-        f" {stretches * _STRETCH_SECONDS} s "
-        "after the first minute, less that in unmonitored runs before and after. The interval is for 95 %, "
-        f"from stretches of {_STRETCH_SECONDS} s. It includes the kernel's sampling, but not what the"
-        f" program "
-        "loses from its caches, and no round of judging."
+        "The slowdown is the time in gaps of over 3 µs, on a first node after the first minute, less that in "
+        "unmonitored runs before and after. The kernel's regular tick and the host's pauses are left out. "
+        f"The interval is for 95 %, from {stretches} stretches of {_STRETCH_SECONDS} s. It includes the "
+        "kernel's sampling, but not what the program loses from its caches, and no round of judging."
     )

@@ -154,9 +154,10 @@ def test_a_stall_that_has_lasted_many_rounds_needs_few_descriptors(tmp_path):
         segment.append(packer.pack({"jobid": "7", "instance": "n"}, [Table(names, [time_ms], [1, -time_ms])]))
         reader.catch_up([tmp_path], tmp_path / f"{time_ms}.spool")
     before = len(os.listdir("/proc/self/fd"))
-    for series in reader.read(Selector("7", [metrics.JOB_RUNNABLE])):
-        assert len(os.listdir("/proc/self/fd")) < before + 50
-    assert series.values.tolist() == list(range(-1, -201, -1))
+    found = reader.read(Selector("7", [metrics.JOB_RUNNABLE]))
+    assert next(found).values.tolist() == list(range(-1, -201, -1))
+    assert len(os.listdir("/proc/self/fd")) < before + 50
+    assert not list(found)
     assert len(os.listdir("/proc/self/fd")) <= before
 
 
