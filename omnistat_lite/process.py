@@ -35,6 +35,7 @@ class Stat(NamedTuple):
     cpu_seconds: float
     children_cpu_seconds: float  # of the children that it has reaped
     started: float  # seconds after boot
+    faults: int = 0  # minor ones
 
 
 def read_small(path: str | Path, limit: int = 16384) -> bytes:
@@ -66,6 +67,7 @@ def parse_stat(pid: int, line: bytes) -> Stat | None:
             (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
             (int(fields[13]) + int(fields[14])) / TICKS_PER_SECOND,
             int(fields[19]) / TICKS_PER_SECOND,
+            int(fields[7]),
         )
     except (IndexError, ValueError):
         return None

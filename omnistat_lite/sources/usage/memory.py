@@ -10,6 +10,7 @@ from pathlib import Path
 from omnistat_lite.files import number_after
 from omnistat_lite.process import read_small
 from omnistat_lite.sources.usage.table import Process
+from omnistat_lite.sources.usage.walk_rest import WalkRest
 
 # The kernel tells what is shared only by walking a process's page tables, so that has a budget.
 _WALK_SECONDS_PER_BYTE = 0.01 / 2**30
@@ -41,6 +42,7 @@ class MemoryCount:
         self._counted_at = time.monotonic()
         self._shared_huge: dict[Process, int] = {}
         self._huge_due_at = 0.0
+        self._rest = WalkRest()
 
     def beyond_resident(self, processes: list[Process]) -> tuple[int, int, int]:
         """The bytes of these processes' huge pages, of what is swapped out, and of their page tables."""
@@ -73,7 +75,15 @@ class MemoryCount:
             self._sharing.clear()
             return processes[0].anonymous + processes[0].shared
         self._sharing = {process: self._sharing_of(process) for process in processes}
-        self._walk(processes)
+        expected, began = self._total(processes), time.monotonic()
+        if not self._rest.is_over(processes, expected, began):
+            return expected
+        is_whole, total = self._walk(processes), self._total(processes)
+        if is_whole:
+            self._rest.begin(processes, total, total - expected, time.monotonic() - began)
+        return total
+
+    def _total(self, processes: list[Process]) -> int:
         sharers = sum(process.shared > 0 for process in processes) or 1
         anonymous, shared = 0, 0.0
         for process, sharing in self._sharing.items():
@@ -91,8 +101,9 @@ class MemoryCount:
             return known
         return _Sharing(process.stat.forked, process.anonymous if process.stat.forked else 0)
 
-    def _walk(self, processes: list[Process]) -> None:
-        now = time.monotonic()
+    def _walk(self, processes: list[Process]) -> bool:
+        """Reads what the processes share, as far as the budget allows. Returns whether all were read."""
+        now, is_whole = time.monotonic(), False
         self._budget = min(self._budget + (now - self._counted_at) * _BUDGET_SHARE, _BUDGET_SECONDS)
         self._counted_at = now
         forks = [m for m in processes if m.stat.forked and m.anonymous > _WORTH_A_WALK_BYTES]
@@ -102,7 +113,7 @@ class MemoryCount:
             for process in processes:
                 if not process.stat.forked:
                     self._sharing[process] = _Sharing(False, 0)
-            return
+            return False
         size = sum(process.anonymous + process.shared + process.mapped for process in sharers)
         # Between vfork and exec the parent sleeps, and both would show all its pages as their own.
         in_vfork = any(
@@ -115,9 +126,11 @@ class MemoryCount:
         with contextlib.suppress(OSError):
             if not in_vfork and size * _WALK_SECONDS_PER_BYTE < self._budget:
                 self._read_all(sharers)
+                is_whole = True
             elif not in_vfork and size * _WALK_SECONDS_PER_BYTE >= _BUDGET_SECONDS:
                 self._read_in_turn(sharers, now + self._budget)
         self._budget -= time.monotonic() - now
+        return is_whole
 
     def _read_in_turn(self, sharers: list[Process], deadline: float) -> None:
         """Read the processes that are too large to be walked together. The last may overdraw the budget."""

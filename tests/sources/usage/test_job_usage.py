@@ -3,9 +3,11 @@
 import itertools
 import json
 import math
+import mmap
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.record import journal_samples
@@ -263,6 +265,38 @@ def test_a_sharer_that_ends_amid_a_reading_raises_no_peak(monkeypatch, leaver, r
     assert count.count(family) == 300 * MIB
     leaves_at = reads + reads_before
     assert count.count(family) == 300 * MIB
+
+
+@pytest.mark.parametrize("churn", [0, 20_000], ids=["no faults", "steady faults"])
+def test_settled_workers_are_seldom_walked_and_their_writes_to_inherited_pages_show_at_once(
+    monkeypatch, churn
+):
+    """A parent and three forks have 300 MiB between them, until each has written to all of it."""
+    family = [
+        Process(Stat(pid, "solver", "S", 0, pid > 0, 0, 0, 0), Role.JOB, anonymous=300 * MIB)
+        for pid in range(4)
+    ]
+    now, reads, holders = 1000.0, 0, 4
+
+    def kernel(path):
+        nonlocal now, reads
+        now, reads = now + 0.0005, reads + 1
+        return b"Anonymous: %d kB\nPss_Anon: %d kB\nPss_Shmem: 0 kB\n" % (300 << 10, (300 << 10) / holders)
+
+    def a_second_later(faults):
+        nonlocal now
+        now += 1
+        for each in family[1:]:
+            each.stat = each.stat._replace(faults=each.stat.faults + faults)
+        return count.count(family)
+
+    monkeypatch.setattr(memory, "read_small", kernel)
+    monkeypatch.setattr(memory, "time", SimpleNamespace(monotonic=lambda: now))
+    count = memory.MemoryCount(Path("/proc"))
+    assert {a_second_later(churn) for _ in range(300)} == {300 * MIB}
+    assert reads < 0.15 * 300 * 2 * len(family)
+    holders = 1
+    assert a_second_later(churn + 300 * MIB // mmap.PAGESIZE) == 1200 * MIB
 
 
 def test_io_counts_on_any_file_system_and_from_orphans(tool):
