@@ -78,7 +78,7 @@ class Files(Source):
                     self._look()
                 self._journal.tend()
                 if now >= write_at or (is_asked and now >= paid_at - _SAVED_SECONDS):
-                    self._save()
+                    self._save(at_edge=is_asked)
                     write_at = now + min(max(_WRITE_SHARE * age, _SHORTEST_STRETCH), _LONGEST_STRETCH)
                 share = _TRIAL_SHARE if is_trial else _FIRST_SHARE if age < _FIRST_SECONDS else _SHARE
                 paid_at = max(paid_at, now - _SAVED_SECONDS) + (time.thread_time() - spent) / share
@@ -104,14 +104,16 @@ class Files(Source):
             with contextlib.suppress(OSError, IndexError):
                 files.look(len(living))
 
-    def _save(self) -> None:
+    def _save(self, at_edge: bool = False) -> None:
         with self._tree.lock:
             before, self._totals = self._totals, dict(self._tree.accounts.by_rank)
-        uses = self._node.take()
+        counted: dict[int | None, FileUse] = {}
         for rank, totals in self._totals.items():
             if totals != before.get(rank):
                 read, written, _, _, *calls = map(operator.sub, totals, before.get(rank, (0,) * len(totals)))
-                uses[FileName(EVERYTHING, rank=rank)] = FileUse(read, written, *calls)
+                counted[rank] = FileUse(read, written, *calls)
+        uses = self._node.take(counted if at_edge else None)
+        uses.update({FileName(EVERYTHING, rank=rank): use for rank, use in counted.items()})
         since, self._written_ms = self._written_ms, max(self._context.clock.now_ms(), self._written_ms + 1)
         if uses:
             self._journal.put(

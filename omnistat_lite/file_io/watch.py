@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from omnistat_lite.file_io.descriptors import Change, Descriptors, OpenFile
@@ -45,9 +46,17 @@ class NodeFiles:
             self._kinds.update({mount: "", **{number: each.kind for number, each in mounts.items()}})
         return self._kinds[mount]
 
-    def take(self) -> dict[FileName, FileUse]:
-        """The sums since the last call."""
+    def take(self, counted: Mapping[int | None, FileUse] | None = None) -> dict[FileName, FileUse]:
+        """The sums since the last call.
+
+        `counted` is what each rank had moved when a phase began or ended. The last look came a little later,
+        so a file whose bytes mostly came after that edge is kept for the next call.
+        """
         uses, self.uses = self.uses, {}
+        if counted is not None:
+            for name, use in list(uses.items()):
+                if use.moved_bytes > 2 * counted.get(name.rank, FileUse()).moved_bytes:
+                    self.uses[name] = uses.pop(name)
         self._kinds.clear()  # an id may pass to another mount
         return uses
 

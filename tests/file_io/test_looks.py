@@ -150,3 +150,15 @@ def test_a_look_at_very_many_files_reads_only_a_few_and_finds_the_busy_one(start
         program.do("out.write(bytes(100_000))")
         assert len(reads) < 100
     assert 10 <= program.megabytes()["out"][1] <= 20
+
+
+def test_a_file_that_was_written_just_after_the_end_of_a_phase_is_kept_for_the_next(start):
+    program = start(node := NodeFiles(stores_paths=True))
+    program.do("early = open('early', 'wb', 0); early.write(block)")
+    program.do("late = open('late', 'wb', 0); late.write(5 * block)")
+    for counted, expected in (({None: FileUse(written_bytes=MB)}, {"early": 1}), (None, {"late": 5})):
+        files = {
+            os.path.basename(name.path): round(use.written_bytes / MB)
+            for name, use in node.take(counted).items()
+        }
+        assert {name: size for name, size in files.items() if size} == expected
