@@ -66,7 +66,8 @@ def test_the_share_in_mpi_is_right_and_the_slow_rank_is_named(slurm, tool, mpi):
     ],
 )
 def test_a_deadlock_is_a_stall(slurm, tool, mpi, mode, words):
-    _, found, _ = run_ranks(slurm, tool, mpi, mode, 10, "FAILED")
+    summary, found, _ = run_ranks(slurm, tool, mpi, mode, 10, "FAILED")
+    assert "stall" in found, tool("report").stdout + str(summary["checks"])
     assert words in found["stall"]["message"]
     assert not found.keys() & {"straggler", "mpi-wait"}
 

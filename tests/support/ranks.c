@@ -27,7 +27,7 @@ int main(int count, char **words) {
         relax_grid(work);
         double now = MPI_Wtime();
         if ((deadlock || blocked) && step == 10) {
-            alarm(seconds);
+            alarm(seconds > 4 * (now - began) ? seconds : 4 * (now - began)); /* most of the job, on a busy machine too */
             fclose(fopen("hung", "w"));
             if (leaves && last) exit(MPI_Finalize());
             if (blocked && last && !pipe(ends)) sink = write(ends[1], buffer, sizeof buffer);

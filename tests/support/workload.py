@@ -6,9 +6,12 @@ import resource
 import sys
 import time
 
+began = time.monotonic()
 memory = b"x" * (int(sys.argv[2]) << 20)
+held_until = time.monotonic() + (time.monotonic() - began) / 2  # getting it can use up all the CPU time
 while time.process_time() < float(sys.argv[1]):
     pass
+time.sleep(max(held_until - time.monotonic(), 0))
 del memory  # giving it back takes time too, which belongs in the report
 usage = resource.getrusage(resource.RUSAGE_SELF)
 if len(sys.argv) > 3:
