@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 from support.profiles import OPEN_MPI, RUN, TIMED, build, checked_report, findings_of, share_of
@@ -142,8 +143,10 @@ def test_gromacs_agrees_with_perf_and_is_healthy(slurm, tool):
     perf = subprocess.check_output(
         ["perf", "report", "-f", "--stdio", "--sort", "symbol"], cwd=tool.folder, text=True
     )
-    named = [(name, float(share)) for share, name in re.findall(r"(\S+)% +\[.\] (?!0x)(\S+)", perf)]
-    summary = checked_report(tool)
+    shares = Counter()  # perf may give one function several rows
+    for share, name in re.findall(r"(\S+)% +\[.\] (?!0x)(\S+)", perf):
+        shares[name] += float(share)
+    named, summary = shares.most_common(3), checked_report(tool)
     assert summary["hotspots"][0]["function"] == named[0][0]
-    assert {name: share_of(summary, name) for name, _ in named[:3]} == pytest.approx(dict(named[:3]), abs=6)
+    assert {name: share_of(summary, name) for name, _ in named} == pytest.approx(dict(named), abs=6)
     assert "looks healthy" in " ".join(tool("report").stdout.split())
