@@ -3,11 +3,10 @@
  * Without MPI, a thread on each core only reads the clock, and the share is their mean. With -DWITH_MPI, the
  * ranks also meet in every round, so that whatever delays one delays all.
  *
- * Two kinds of gap are left out, unless Linux ran something else in them: the kernel's regular tick, and a long
- * gap, in which a host took the virtual core away. Both drift by more than we want to measure.
+ * Only the gaps in which Linux ran something else count. The others come from interrupts and from a virtual
+ * machine's host, and drift by more than we want to measure.
  */
 #define _GNU_SOURCE
-#include <math.h>
 #include <omp.h>
 #include <poll.h>
 #include <sched.h>
@@ -18,7 +17,7 @@
 #include <mpi.h>
 #endif
 
-static const double STRETCH = 5, LEAST_GAP = 3e-6, LONGEST_INTERRUPT = 3e-4, TICK_DELAY = 1e-4;
+static const double STRETCH = 5, LEAST_GAP = 3e-6;
 
 static double now(void) {
     struct timespec time;
@@ -48,18 +47,13 @@ static int any(long flag) {
 static double share_lost(void) {
     double began = now(), last = began, gap = 0, lost = 0;
     long switches = 0, switches_before = 0;
-    struct timespec tick;
-    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     for (;;) {
         struct rusage usage;
         getrusage(RUSAGE_THREAD, &usage);
         long sums[] = {usage.ru_nivcsw, last - began >= STRETCH};
         add_up(sums, 2);
         /* A switch may be counted a round after its gap, so each gap is judged a round late. */
-        if (gap > LEAST_GAP) {
-            int is_tick = fmod(last, tick.tv_nsec * 1e-9) < gap + TICK_DELAY;
-            if (sums[0] != switches_before || (!is_tick && gap < LONGEST_INTERRUPT)) lost += gap;
-        }
+        if (gap > LEAST_GAP && sums[0] != switches_before) lost += gap;
         if (sums[1]) return lost / (last - began);
         switches_before = switches, switches = sums[0];
         double time = now();

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.table import row, verdict
 
-_TARGET_PERCENT = 0.5
+_TARGET_PERCENT = _WIDEST_MARGIN = 0.5
 _STRETCH_SECONDS = 5  # as in gaps.c
 _T = 2.06  # Student's t for 95 % and 24 degrees of freedom, which is the fewest that there are
 
@@ -27,7 +27,7 @@ def _programs(tool):
     source, cores = Path(__file__).parents[1] / "gaps.c", len(os.sched_getaffinity(0))
     for compiler, name, *flags in (("gcc", "alone"), ("mpicc.mpich", "in-step", "-DWITH_MPI")):
         subprocess.run(
-            [compiler, "-O2", "-g", "-fopenmp", *flags, "-o", tool.folder / name, source, "-lm"], check=True
+            [compiler, "-O2", "-g", "-fopenmp", *flags, "-o", tool.folder / name, source], check=True
         )
     yield "a thread on every core", ["./alone"]
     yield "MPI ranks that keep step", ["mpiexec.mpich", "-launcher", "fork", "-n", str(cores), "./in-step"]
@@ -42,9 +42,8 @@ def measure(bench):
         plain = before + _shares(tool, command, 1, math.ceil(stretches / 3))
         more = statistics.mean(monitored) - statistics.mean(plain)
         margin = _T * math.sqrt(sum(statistics.variance(each) / len(each) for each in (monitored, plain)))
-        result = (
-            "noise hides it" if margin >= abs(more - _TARGET_PERCENT) else verdict(more < _TARGET_PERCENT)
-        )
+        is_clear = margin <= _WIDEST_MARGIN and margin < abs(more - _TARGET_PERCENT)
+        result = verdict(more < _TARGET_PERCENT) if is_clear else "noise hides it"
         alone = f"{statistics.mean(plain):.2f} % is lost unmonitored"
         yield row(
             f"Slowdown of {name}",
@@ -55,8 +54,8 @@ def measure(bench):
             result,
         )
     yield (
-        "The slowdown is the time in gaps of over 3 µs, on a first node after the first minute, less that in "
-        "unmonitored runs before and after. The kernel's regular tick and the host's pauses are left out. "
-        f"The interval is for 95 %, from {stretches} stretches of {_STRETCH_SECONDS} s. It includes the "
-        "kernel's sampling, but not what the program loses from its caches, and no round of judging."
+        "The slowdown is the time in which Linux ran something else, on a first node after the first minute, "
+        f"less that in unmonitored runs before and after. The interval is for 95 %, from {stretches} "
+        f"stretches of {_STRETCH_SECONDS} s. It leaves out interrupts, those of the kernel's sampling among "
+        "them, what the program loses from its caches, and the rounds of judging."
     )
