@@ -30,6 +30,7 @@ from omnistat_lite.profiling.threads import Times
 
 _ROUNDING = 0.02  # of a period; so little is not worth a row for each stack
 _MOSTLY = 0.5
+_FAR_LONGER = 2  # than crowding explains, whose estimate errs low
 _AWAKE = 0.03  # of the busiest thread's CPU time. With less, a thread only belongs to some library's pool
 
 
@@ -128,15 +129,16 @@ class Booking:
 def _queued(mix: Mix, recall: Recall, times: Times) -> Iterator[tuple[Trace, float]]:
     """Divides a thread's waits for a core as its running time divides, since it gives no samples meanwhile.
 
-    One that yields its core while it spins waits far longer there. So its work is taken to wait no longer
-    than that of the other threads on its cores.
+    One that yields its core while it spins waits far longer there. So its work gets only what the crowding of
+    its cores explains.
     """
     if times.queued <= _ROUNDING * times.running:
         yield Trace((NOWHERE,), CORE), times.queued
         return
-    usual = min(times.queued, recall.crowding * times.running) if recall.yielding else times.queued
-    if recall.yielding:
-        yield recall.yielding, times.queued - usual
+    usual, explained = times.queued, recall.crowding * times.running
+    if recall.yielding and usual > _FAR_LONGER * explained:
+        yield recall.yielding, usual - explained
+        usual = explained
     for trace, share in mix.items():
         # A thread that waits for a core inside MPI or at a barrier would only go on waiting there.
         yield trace if trace.state in (MPI, THREAD) else trace._replace(state=CORE), share * usual

@@ -167,6 +167,8 @@ class Bookkeeper:
             tid, sighting = thread.account.tid, Sighting(thread, batch, target.mpi)
             sighting.update(recall := memo.recalls[tid], program, hides_waits=target.mpi or target.gpu)
             recall.crowding = entry.visit.crowding.get(tid, recall.crowding)
+            if tid != target.pid and not recall.yielding:
+                recall.yielding = recall.unseen_spin()
             target.mpi |= any(each.state == MPI for each in recall.in_user_mode)
             symbols = {address: site.symbol for address, site in sighting.sites.items()}
             seen = stillness.places_in(thread.addresses, symbols, target.mpi)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import random
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from omnistat_lite.process import read_small, uptime
 from omnistat_lite.profiling import access, perf
 from omnistat_lite.profiling.bookkeeper import Bookkeeper, Visit, memo_of
 from omnistat_lite.profiling.code_map import CodeFile
+from omnistat_lite.profiling.crowding import crowding_of
 from omnistat_lite.profiling.ledger import Account
 from omnistat_lite.profiling.naming import Namer
 from omnistat_lite.profiling.native import HERTZ, SEARCH_HERTZ, Observation, Plan
@@ -24,7 +24,6 @@ from omnistat_lite.sources.base import Context
 _LEAST_SECONDS, _LEAST_CORES = 0.005, 0.003  # of unbooked time, for a thread to be worth a turn
 _PYTHON_COPY_BYTES, _LEAST_COPY_BYTES = 15 << 10, 7680
 _MOST_COPIES, _MOST_PYTHON_COPIES = 26, 4  # of one thread; more would not fit its ring between two glances
-_BUSY = 0.05  # of the time
 _ASKED_THREADS = 3  # of each process, so that an answer comes soon
 
 
@@ -73,13 +72,8 @@ class NativeTurns:
                     _glance(visit.threads)
             for visit in visits:
                 self._finish(visit, (began_ms + self._context.clock.now_ms()) // 2)
-        busy = [each for each in threads if each.window.times.running > _BUSY * each.window.seconds > 0]
         for visit in visits:
-            for thread in visit.threads:
-                times = [each.window.times for each in busy if each.cores & thread.cores]
-                visit.crowding[thread.account.tid] = min(
-                    (t.queued / t.running for t in times), default=math.inf
-                )
+            visit.crowding = {each.account.tid: crowding_of(each, threads, targets) for each in visit.threads}
         return sum(thread.taken_seconds for thread in threads)
 
     def _choose(self, targets: Sequence[Target], most: int, asked: bool) -> Iterator[tuple[Target, Account]]:

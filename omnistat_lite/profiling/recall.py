@@ -83,7 +83,7 @@ class Recall:
         self.in_kernel: Mix = {}
         self.waits: Mix = {}
         self.yielding: Trace | None = None  # the wait in which it was last seen to give up its core
-        self.crowding = math.inf  # for each second of work on its cores, how long threads wait for one
+        self.crowding = math.inf  # how long each second of its work waits for a core
         self.fresh: Counter[tuple[Trace, bool]] = Counter()  # samples not yet booked, and whether blocked
         self.kernel_share, self.alone, self.cores, self.in_team = 0.0, 1.0, 0, False
 
@@ -104,6 +104,14 @@ class Recall:
             if each.call
         }
         return self.waits or shares(calls) or {_BRIEF_WAIT: 1}
+
+    def unseen_spin(self) -> Trace | None:
+        """Where a worker of LLVM's OpenMP waits, if it never sleeps. It may yield before any sample falls."""
+        for trace in () if self.waits else self.in_user_mode:
+            for place, frame in enumerate(trace.frames):
+                if _YIELDING_RUNTIME.search(frame.file):
+                    return Trace(trace.frames[: place + 1], THREAD, in_team=True)
+        return None
 
 
 class Sighting:
