@@ -37,7 +37,7 @@ class Backlog:
                 self._bytes -= len(self._blocks.popleft().data)
 
     def drain(self) -> Iterator[str]:
-        """The waiting blocks' text, a block at a time, so that it is never held whole.
+        """The waiting blocks' text, a piece at a time, so that it is never held whole.
 
         Each line begins with the seal.
         """
@@ -45,11 +45,11 @@ class Backlog:
             blocks, self._blocks, self._bytes = self._blocks, deque(), 0
         size = 0
         while blocks:
-            lines = blocks.popleft().exposition()
-            text = self._seal + lines.replace("\n", f"\n{self._seal}").removesuffix(self._seal)
-            if (size := size + len(text)) > _MAX_SCRAPE_CHARACTERS:
-                return
-            yield text
+            for lines in blocks.popleft().exposition_pieces():
+                text = self._seal + lines.replace("\n", f"\n{self._seal}").removesuffix(self._seal)
+                if (size := size + len(text)) > _MAX_SCRAPE_CHARACTERS:
+                    return  # a block without its receipt is later imported whole
+                yield text
 
 
 def _posted_figure() -> tuple[str, float] | None:

@@ -6,6 +6,7 @@ import functools
 import json
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ HEADER = struct.Struct("<4sIBQqI")  # magic, CRC-32 of all that follows, format,
 _CHECKED_FROM = 8
 _ZLIB_HEADER = b"\x78\x9c"
 _REMEMBERED_TABLES = 64
+_PIECE_CHARACTERS = 1 << 16
 _LONG_HEAD_BYTES = 1 << 17  # no longer one is remembered
 # What decoding raises for a block whose checksum holds, but that no release wrote
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error, zlib.error)
@@ -120,22 +122,26 @@ class Block(NamedTuple):
         because prometheus_client is twenty times dearer and can shift a timestamp by a millisecond.
         A block that only the journal keeps has no text.
         """
+        return "".join(self.exposition_pieces())
+
+    def exposition_pieces(self) -> Iterator[str]:
+        """That text in pieces of whole lines. At short intervals the whole is many megabytes."""
         labels, tables = self.unpack()
         if not any(table.indexed for table in tables):
-            return ""
+            return
         shared = metrics.label_text(labels)
-        texts, count = [], 0
+        texts, size, count = [], 0, 0
         for table in tables:
             if table.indexed and (width := len(table.series)):
-                form, values, count = (
-                    _row_form(table.series, shared),
-                    tuple(table.values),
-                    count + len(table.values),
-                )
+                form, values = _row_form(table.series, shared), tuple(table.values)
+                count += len(values)
                 for row, time in enumerate(table.times):
                     texts.append((form % values[row * width : (row + 1) * width]).replace("\n", f" {time}\n"))
+                    if (size := size + len(texts[-1])) > _PIECE_CHARACTERS:
+                        yield "".join(texts)
+                        texts, size = [], 0
         receipt = metrics.RECEIPT.series(**labels, segment=f"{self.writer:x}")
-        return "".join([*texts, f"{receipt} {count} {self.stamp}\n"])
+        yield "".join([*texts, f"{receipt} {count} {self.stamp}\n"])
 
 
 @functools.lru_cache(8)

@@ -37,6 +37,8 @@ def authority(listener: socket.socket) -> str:
 def serve_in_background(app: Flask, *listeners: socket.socket, threads: int = 2) -> Callable[[], None]:
     """Serve the app, and return a function that refuses further connections and drops the open ones."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    for listener in listeners:  # waitress copies this much of an answer for each try at sending
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 << 10)
     channels: dict[int, Any] = {}
     server = create_server(
         app,
