@@ -38,17 +38,23 @@ def cluster(request, program_folder):
         ConfinedCluster(folder, request.param, program_folder=program_folder) as made,
     ):
         subprocess.run(["gcc", "-O2", SUPPORT / "hog.c", "-o", folder / "hog"], check=True)
+        # The guest's first reading of our files can outlast the wait for the collectors.
+        Jobs(made, new_tool(made, program_folder)).run(f"{RUN} sleep 10", f"-c2 --mem={NODE_MIB}M")
         yield made
 
 
-@pytest.fixture
-def tool(cluster, program_folder):
+def new_tool(cluster, program_folder):
     """It reads jobs from outside the virtual machine, as from a login node."""
     folder = Path(tempfile.mkdtemp(dir=cluster.folder))
     folder.chmod(0o777)
     for file in (cluster.folder / "hog", SUPPORT / "workload.py"):
         shutil.copy(file, folder)
     return Tool(program_folder, folder)
+
+
+@pytest.fixture
+def tool(cluster, program_folder):
+    return new_tool(cluster, program_folder)
 
 
 @pytest.fixture
