@@ -21,7 +21,7 @@ from omnistat_lite.sources.usage.tree import TreeUsage
 _SETTLED_SECONDS = 0.2  # a younger process has not loaded its libraries
 _BRIEF_SECONDS = 3.0
 _STIRRING_CORES, _STIRRING_SECONDS = 0.02, 0.05
-_CHILD_WAIT = re.compile(rb"do_wait|sigsuspend")
+_CHILD_WAIT = re.compile(rb"^do_wait|sigsuspend")  # not futex_do_wait, which is a wait for a lock
 
 
 class Target:
