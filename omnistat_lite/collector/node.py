@@ -113,14 +113,20 @@ class _NodeCollector:
             self._finish(failure)
 
     def _own_sources(self) -> Iterator[Source]:
-        context, usage = self._collector.context, self._collector.usage
+        context, usage, inbox = self._collector.context, self._collector.usage, self._collector.inbox
         if self._headroom:
             yield self._headroom
-        if usage and context.settings.files != "off" and self._has_room_for("files"):
+        if usage and inbox and context.settings.files != "off" and self._has_room_for("files"):
             from omnistat_lite.file_io.source import Files
 
             try:
-                yield Files(context, usage.tree, self._folder.profiles, self._uplink.send_block)
+                yield Files(
+                    context,
+                    usage.tree,
+                    self._folder.profiles,
+                    self._uplink.send_block,
+                    lambda: inbox.phase_edge_at,
+                )
             except RuntimeError as error:  # the job may have used up its threads
                 context.note(Files.name, describe(error))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 import threading
 import time
@@ -38,10 +39,15 @@ class Files(Source):
     at_phases = True
 
     def __init__(
-        self, context: Context, tree: TreeUsage, folder: Path, fallback: Callable[[Block], None]
+        self,
+        context: Context,
+        tree: TreeUsage,
+        folder: Path,
+        fallback: Callable[[Block], None],
+        edge_at: Callable[[], float],
     ) -> None:
-        """`fallback` takes the blocks that the folder refuses."""
-        self._context, self._tree = context, tree
+        """`fallback` takes the blocks that the folder refuses. `edge_at` gives a phase's last edge."""
+        self._context, self._tree, self._edge_at = context, tree, edge_at
         self._node = NodeFiles(stores_paths=context.settings.files == "auto")
         self._writer = new_writer_id() | FILES_WRITER
         self._journal = JournalWriter(SegmentWriter(folder, context.node, self._writer), fallback)
@@ -78,7 +84,7 @@ class Files(Source):
                     self._look()
                 self._journal.tend()
                 if now >= write_at or (is_asked and now >= paid_at - _SAVED_SECONDS):
-                    self._save(at_edge=is_asked)
+                    self._save(self._edge_at())
                     write_at = now + min(max(_WRITE_SHARE * age, _SHORTEST_STRETCH), _LONGEST_STRETCH)
                 share = _TRIAL_SHARE if is_trial else _FIRST_SHARE if age < _FIRST_SECONDS else _SHARE
                 paid_at = max(paid_at, now - _SAVED_SECONDS) + (time.thread_time() - spent) / share
@@ -104,16 +110,14 @@ class Files(Source):
             with contextlib.suppress(OSError, IndexError):
                 files.look(len(living))
 
-    def _save(self, at_edge: bool = False) -> None:
+    def _save(self, edge_at: float = -math.inf) -> None:
         with self._tree.lock:
             before, self._totals = self._totals, dict(self._tree.accounts.by_rank)
-        counted: dict[int | None, FileUse] = {}
+        uses = self._node.take(edge_at)
         for rank, totals in self._totals.items():
             if totals != before.get(rank):
                 read, written, _, _, *calls = map(operator.sub, totals, before.get(rank, (0,) * len(totals)))
-                counted[rank] = FileUse(read, written, *calls)
-        uses = self._node.take(counted if at_edge else None)
-        uses.update({FileName(EVERYTHING, rank=rank): use for rank, use in counted.items()})
+                uses[FileName(EVERYTHING, rank=rank)] = FileUse(read, written, *calls)
         since, self._written_ms = self._written_ms, max(self._context.clock.now_ms(), self._written_ms + 1)
         if uses:
             self._journal.put(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 from omnistat_lite.file_io.descriptors import Change, Descriptors, OpenFile
@@ -25,6 +25,7 @@ _MOST_REMEMBERED = 1024  # paths, by which a second reading is told
 _CALM_LOOKS, _MUCH_IN_KERNEL = 3, 0.3
 _LEAST_TICKS = 2  # any call, however brief, may be charged with one
 _NO_POSITION = 1 << 50
+_FASTEST = 10e9  # bytes a second, which is about what a core can copy
 _PIPES = OpenFile(NO_FILE, "", os.O_RDWR, 0)
 
 
@@ -35,7 +36,8 @@ class NodeFiles:
         self.began, self.patterns = uptime(), PathPatterns()
         self.ends: dict[str, float] = {}
         self.uses: dict[FileName, FileUse] = {}
-        self._stores_paths = stores_paths
+        self._first_seen: dict[FileName, float] = {}  # since the sums were taken
+        self._stores_paths, self._taken_at = stores_paths, self.began
         self._kinds: dict[int, str] = {}
         self._readers: dict[int, tuple[int | None, float]] = {}  # by a path's hash: who last opened it, when
         self._rarity = 0  # only hashes with these bits clear are remembered
@@ -46,17 +48,19 @@ class NodeFiles:
             self._kinds.update({mount: "", **{number: each.kind for number, each in mounts.items()}})
         return self._kinds[mount]
 
-    def take(self, counted: Mapping[int | None, FileUse] | None = None) -> dict[FileName, FileUse]:
-        """The sums since the last call.
+    def take(self, edge_at: float = -math.inf) -> dict[FileName, FileUse]:
+        """The sums since the last call. `edge_at` is when a phase last began or ended.
 
-        `counted` is what each rank had moved when a phase began or ended. The last look came a little later,
-        so a file whose bytes mostly came after that edge is kept for the next call.
+        The look for an edge comes a little after it. A file that was first seen open only then is kept for
+        the next call, unless it has had more bytes than could have been moved since.
         """
         uses, self.uses = self.uses, {}
-        if counted is not None:
-            for name, use in list(uses.items()):
-                if use.moved_bytes > 2 * counted.get(name.rank, FileUse()).moved_bytes:
-                    self.uses[name] = uses.pop(name)
+        possible = (uptime() - edge_at) * _FASTEST
+        for name, seen_at in self._first_seen.items() if edge_at > self._taken_at else ():
+            if seen_at > edge_at and uses[name].opens and uses[name].moved_bytes <= possible:
+                self.uses[name] = uses.pop(name)
+        self._first_seen.clear()
+        self._taken_at = uptime()
         self._kinds.clear()  # an id may pass to another mount
         return uses
 
@@ -67,7 +71,10 @@ class NodeFiles:
             self._stores_paths and (name in self.uses or len(self.uses) < _MOST_NAMES)
         ):
             name = name._replace(path=UNNAMED)
-        self.uses[name] = use.plus(self.uses[name]) if name in self.uses else use
+        if name in self.uses:
+            self.uses[name] = use.plus(self.uses[name])
+        else:
+            self.uses[name], self._first_seen[name] = use, uptime()
 
     def was_read_before(self, process: Process, path: str, since: float) -> bool:
         """Whether the same rank was seen to open it before then. Of very many paths it follows a sample."""

@@ -9,10 +9,10 @@ from collections import Counter
 
 import pytest
 
-from omnistat_lite.file_io import descriptors
+from omnistat_lite.file_io import descriptors, watch
 from omnistat_lite.file_io.watch import NodeFiles, ProcessFiles
 from omnistat_lite.journal.file_use import UNNAMED, FileUse
-from omnistat_lite.process import read_stat
+from omnistat_lite.process import read_stat, uptime
 from omnistat_lite.sources.usage.table import Process, Role
 
 MB = 1_000_000
@@ -152,13 +152,28 @@ def test_a_look_at_very_many_files_reads_only_a_few_and_finds_the_busy_one(start
     assert 10 <= program.megabytes()["out"][1] <= 20
 
 
-def test_a_file_that_was_written_just_after_the_end_of_a_phase_is_kept_for_the_next(start):
+def taken(node, *edge_at):
+    sizes = {name.path: round(use.written_bytes / MB) for name, use in node.take(*edge_at).items()}
+    return {os.path.basename(path): size for path, size in sizes.items() if size}
+
+
+def test_a_file_that_was_opened_just_after_the_end_of_a_phase_is_kept_for_the_next(start):
     program = start(node := NodeFiles(stores_paths=True))
     program.do("early = open('early', 'wb', 0); early.write(block)")
+    assert taken(node) == {"early": 1}
+    program.do("early.write(block)", look=False)
+    edge_at = uptime()
     program.do("late = open('late', 'wb', 0); late.write(5 * block)")
-    for counted, expected in (({None: FileUse(written_bytes=MB)}, {"early": 1}), (None, {"late": 5})):
-        files = {
-            os.path.basename(name.path): round(use.written_bytes / MB)
-            for name, use in node.take(counted).items()
-        }
-        assert {name: size for name, size in files.items() if size} == expected
+    assert taken(node, edge_at) == {"early": 1}
+    program.do("later = open('later', 'wb', 0); later.write(block)")
+    assert taken(node, edge_at) == {"late": 5, "later": 1}
+
+
+def test_a_file_that_is_too_large_to_have_come_after_a_phase_stays_in_it(start, monkeypatch):
+    program = start(node := NodeFiles(stores_paths=True))
+    program.do("large = open('large', 'wb', 0); large.write(30 * block)", look=False)
+    edge_at = uptime()
+    monkeypatch.setattr(watch, "uptime", lambda: edge_at + 0.001)
+    program.do("small = open('small', 'wb', 0); small.write(block)")
+    assert taken(node, edge_at) == {"large": 30}
+    assert taken(node) == {"small": 1}
