@@ -1,5 +1,6 @@
 """Jobs of an unprivileged user under a SLURM that confines them by cgroup, on both versions."""
 
+import fcntl
 import json
 import re
 import shutil
@@ -65,6 +66,20 @@ def slurm(cluster, tool):
     assert cluster.ask("ls", "-A", cluster.environ["TMPDIR"]) == ""
 
 
+@pytest.fixture(autouse=True)
+def cores(tmp_path_factory):
+    """A lock on this machine's cores, which the two virtual machines share while their tests run."""
+    with (tmp_path_factory.getbasetemp().parent / "cores.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield lock
+
+
+@pytest.fixture
+def all_cores(cores):
+    """Beside a second emulator, a server and a collector can take longer to start than `run` waits."""
+    fcntl.flock(cores, fcntl.LOCK_EX)
+
+
 def memory_findings(summary):
     return " ".join(json.dumps(each) for each in summary["findings"] if each["rule"] == "memory-limit")
 
@@ -122,7 +137,7 @@ def test_the_closing_report_is_drawn_as_far_as_it_fits(slurm, tool, limit, pdf):
     assert ("--pdf report.pdf" in slurm.output(job)) != pdf
 
 
-def test_we_give_up_the_server_when_the_headroom_shrinks(slurm, tool):
+def test_we_give_up_the_server_when_the_headroom_shrinks(slurm, tool, all_cores):
     steps = f"""{NAMED}
     named victoria-metric >before
     ./hog {NODE_MIB - 280} 600 &
@@ -187,7 +202,7 @@ def test_a_kill_of_our_collector_is_reported_as_that_with_its_gap(slurm, tool):
     assert "less memory" not in memory_findings(summary)
 
 
-def test_each_node_reports_what_the_kernel_says_of_its_task(slurm, tool):
+def test_each_node_reports_what_the_kernel_says_of_its_task(slurm, tool, all_cores):
     def script_seconds(file):
         times = re.findall(r"(\d+)m([\d.]+)s", (tool.folder / file).read_text())
         return sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
