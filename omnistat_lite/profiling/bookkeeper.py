@@ -172,12 +172,12 @@ class Bookkeeper:
             target.mpi |= any(each.state == MPI for each in recall.in_user_mode)
             symbols = {address: site.symbol for address, site in sighting.sites.items()}
             seen = stillness.places_in(thread.addresses, symbols, target.mpi)
-            naps = stillness.naps_in_mpi(thread, recall.waits)
+            naps = stillness.naps_in_mpi(thread, recall)
             self._spins.nappers = self._spins.nappers - {tid} | ({tid} if naps else set())
             if stillness.saw_work(thread, seen, naps) and not stillness.is_resting(thread):
                 working.append(tid)
             if tid == entry.in_windows.lead and thread.window.seconds:
-                still = stillness.stands_still(thread, seen, recall.waits)
+                still = stillness.stands_still(thread, seen, recall)
         memo.still = not working and (memo.still if still is None else still)
         if target.pid in suspects.values():
             self.saw_work = any(tid in suspects for tid in working)

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from omnistat_lite.process import TICKS_PER_SECOND, read_small
 
+_SWITCH_SECONDS = 20e-6  # in the kernel, for a thread that loses its core and gets it back
+_MOST_FOR_SWITCHES = 0.15  # of its time, so that they cannot hide real work there
+
 
 class Times(NamedTuple):
     """One thread's times, as the kernel's scheduler counts them."""
@@ -30,8 +33,10 @@ class Times(NamedTuple):
 
     @property
     def sure_kernel_share(self) -> float:
-        """The same, but a tick or two may be chance."""
-        return self.kernel_share if self.system >= 0.03 else 0
+        """The same, without what chance or the switches between threads may explain."""
+        spent = self.user + self.system
+        own = self.system - min(self.slices * _SWITCH_SECONDS, _MOST_FOR_SWITCHES * spent)
+        return own / spent if self.system >= 0.03 and own > 0 else 0
 
 
 def times_of(task: str) -> Times:
