@@ -17,19 +17,26 @@ from omnistat_lite.profiling.targets import Target
 _BUSY = 0.05  # of the time
 
 
-def crowding_of(thread: Observation, observed: Sequence[Observation], targets: Sequence[Target]) -> float:
-    """The seconds that each second of its work waits. It is the larger of two estimates that both err low."""
-    windows = [each.window for each in observed if each.cores & thread.cores]
-    busy = [each.times for each in windows if each.times.running > _BUSY * each.seconds > 0]
-    least_seen = min((times.queued / times.running for times in busy), default=math.inf)
-    loads = {
-        tid: target.ledger.accounts[tid].cores * _competing_share(recall)
+def crowding_of(observed: Sequence[Observation], targets: Sequence[Target]) -> dict[int, float]:
+    """For each observed thread, the seconds that each second of its work waits.
+
+    That is the larger of two estimates that both err low.
+    """
+    everyone = [
+        (tid, recall.cores, target.ledger.accounts[tid].cores * _competing_share(recall))
         for target in targets
         for tid, recall in memo_of(target).recalls.items()
-        if recall.cores and not recall.cores & ~thread.cores and tid in target.ledger.accounts
-    }
-    own = loads.get(thread.account.tid, 0)
-    return max(least_seen, fair_wait(own, list(loads.values()), bin(thread.cores).count("1")))
+        if recall.cores and tid in target.ledger.accounts
+    ]
+    crowding = {}
+    for thread in observed:
+        windows = [each.window for each in observed if each.cores & thread.cores]
+        busy = [each.times for each in windows if each.times.running > _BUSY * each.seconds > 0]
+        least_seen = min((times.queued / times.running for times in busy), default=math.inf)
+        loads = {tid: load for tid, cores, load in everyone if not cores & ~thread.cores}
+        fair = fair_wait(loads.get(thread.account.tid, 0), list(loads.values()), bin(thread.cores).count("1"))
+        crowding[thread.account.tid] = max(least_seen, fair)
+    return crowding
 
 
 def _competing_share(recall: Recall) -> float:

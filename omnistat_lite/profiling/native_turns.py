@@ -72,8 +72,9 @@ class NativeTurns:
                     _glance(visit.threads)
             for visit in visits:
                 self._finish(visit, (began_ms + self._context.clock.now_ms()) // 2)
+        crowding = crowding_of(threads, targets)
         for visit in visits:
-            visit.crowding = {each.account.tid: crowding_of(each, threads, targets) for each in visit.threads}
+            visit.crowding = crowding
         return sum(thread.taken_seconds for thread in threads)
 
     def _choose(self, targets: Sequence[Target], most: int, asked: bool) -> Iterator[tuple[Target, Account]]:
