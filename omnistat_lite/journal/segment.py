@@ -37,6 +37,7 @@ class SegmentWriter:
     def __init__(self, folder: Path, name: str, writer: int) -> None:
         self.path = folder / f"{file_name(name)}.{writer:012x}{SUFFIX}"
         self._descriptor: int | None = None
+        self._size = 0
 
     def append(self, block: Block) -> None:
         """Write a block. After an OSError part of the block may be there. Readers step over it."""
@@ -44,12 +45,20 @@ class SegmentWriter:
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         data = block.data
         while data:
-            data = data[os.write(self._descriptor, data) :]
+            written = os.write(self._descriptor, data)
+            self._size, data = self._size + written, data[written:]
 
     def confirm(self) -> None:
         """Raises if the file system has refused anything that it had seemed to accept."""
-        if self._descriptor is not None:
+        if self._descriptor is None:
+            return
+        try:
             confirm(self._descriptor)
+        finally:
+            expected, self._size = self._size, os.fstat(self._descriptor).st_size
+        # A refusal may be told only once, and so to a child of ours that closed the file as it started.
+        if self._size < expected:
+            raise OSError(errno.EIO, "the file is shorter than what was written to it")
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

@@ -1,6 +1,7 @@
 """The journal's writer, on a file system that tells of a refusal only later."""
 
 import errno
+import os
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ from support.waiting import wait_for
 
 from omnistat_lite.journal import writer
 from omnistat_lite.journal.block import Block
+from omnistat_lite.journal.segment import SegmentWriter
 from omnistat_lite.journal.writer import JournalWriter
 
 BLOCKS = [Block(1, stamp, bytes(1000)) for stamp in range(1, 11)]
@@ -89,3 +91,21 @@ def test_what_a_hung_file_system_has_not_confirmed_goes_the_other_way():
     assert set(forwarded) == set(BLOCKS)
     segment.answers.set()
     journal.close()
+
+
+def test_blocks_that_are_missing_from_the_file_go_the_other_way_though_no_call_failed(tmp_path):
+    segment, forwarded = SegmentWriter(tmp_path, "node", 1), []
+    journal = JournalWriter(segment, forwarded.append)
+    journal.put(BLOCKS[0])
+    journal.confirm(30)
+    journal.put(BLOCKS[1])
+    wait_for(lambda: segment.path.stat().st_size == 2000, "the second block")
+    os.truncate(segment.path, 1000)
+    journal.confirm(30)
+    assert forwarded == [BLOCKS[1]]
+    journal.put(BLOCKS[2])  # which goes both ways, since the folder has yet to confirm anything again
+    journal.confirm(30)
+    journal.put(BLOCKS[3])
+    journal.confirm(30)
+    journal.close()
+    assert forwarded == BLOCKS[1:3]
