@@ -57,6 +57,9 @@ def parse_stat(pid: int, line: bytes) -> Stat | None:
     try:
         head, _, tail = line.rpartition(b")")
         fields = tail.split(None, 20)
+        # It is being reaped: its totals pass to its parent, and the line may show neither any longer.
+        if fields[0] == b"X" or fields[17] == b"0":
+            return None
         return Stat(
             pid,
             head.partition(b"(")[2].decode(errors="replace"),

@@ -11,6 +11,7 @@ from omnistat_lite.sources.base import Context, Reading
 from omnistat_lite.sources.usage.table import Process, Role
 
 MAX_STEPS = 2000  # on one node
+_LAUNCH_SECONDS = 1.0  # from finding a step's launcher to finding its task
 
 
 @dataclass
@@ -19,7 +20,7 @@ class _Seen:
 
     name: str
     started: float
-    blind_seconds: float  # before the scan that found it, in which nothing looked for new processes
+    blind_seconds: float  # before it or its launcher was found, in which nothing looked for new processes
     last_seen: float = 0
     cpu_seconds: float = 0
     fresh: bool = True  # it has changed since the last reading
@@ -32,6 +33,7 @@ class Steps:
         self._context = context
         self._steps: dict[str, _Seen] = {}
         self._updated = 0.0
+        self._blind_seconds = self._blind_until = 0.0  # the longest such pause of late
         self.last_end = 0.0
         self.unseen_cpu = 0.0  # an estimate for the steps that came and went between two scans
 
@@ -44,10 +46,15 @@ class Steps:
         `blind_seconds` have passed since new processes were last looked for.
         """
         now = uptime()
+        if blind_seconds >= self._blind_seconds or now - self._blind_until > _LAUNCH_SECONDS:
+            self._blind_seconds, self._blind_until = blind_seconds, now
+        blind_seconds = self._blind_seconds
         firsts: dict[str, Process] = {}
         for process in running:
             if process.step is not None and process.role in (Role.JOB, Role.RUN):
                 firsts.setdefault(process.step, process)
+        if firsts.keys() - self._steps.keys():
+            self._blind_seconds = 0
         for step, first in firsts.items():
             if step not in self._steps and len(self._steps) >= MAX_STEPS:
                 self._context.note("steps", f"only a node's first {MAX_STEPS} steps are followed")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistat_lite.process import Stat
+from omnistat_lite.process import Stat, parse_stat
 from omnistat_lite.sources.usage import steps
 from omnistat_lite.sources.usage.accounts import Accounts
 from omnistat_lite.sources.usage.table import Process, Role
@@ -44,3 +44,26 @@ def test_a_step_that_fits_between_two_scans_stands_for_those_that_did(monkeypatc
     seen.update([task(started=100)], {"0": 0.04}, False, blind_seconds)
     seen.update([], {"0": 0.2}, True, 0.16)
     assert seen.unseen_cpu == pytest.approx(unseen, abs=0.001)
+
+
+def test_a_step_whose_launcher_was_found_first_stands_for_those_that_came_before_that(monkeypatch):
+    clock = iter([99.99, 100.04, 100.2, 100.34, 100.5])
+    monkeypatch.setattr(steps, "uptime", lambda: next(clock))
+    seen, second = steps.Steps(None), task(started=100.3)
+    second.step = "1"
+    seen.update([], {}, False, 1)
+    seen.update([task(started=100)], {"0": 0.04}, False, 0.05)
+    seen.update([], {"0": 0.2}, True, 0.05)
+    seen.update([second], {"0": 0.2, "1": 0.04}, False, 0.05)
+    seen.update([], {"0": 0.2, "1": 0.2}, True, 0.05)
+    assert seen.unseen_cpu == pytest.approx(0.8, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("start", "threads", "is_there"),
+    [("Z 1792 1788 1090", 1, True), ("X 1792 1788 1090", 1, False), ("Z 0 -1 -1", 0, False)],
+)
+def test_a_process_that_is_being_reaped_has_ended(start, threads, is_there):
+    """Linux shows such lines for a moment. Its reaper then has its totals, which must not count twice."""
+    line = f"1795 (python) {start} 0 -1 4227148 78 0 0 0 0 0 0 0 20 0 {threads} 0 1488705 0 0 0 0 0"
+    assert bool(parse_stat(1795, line.encode())) == is_there
