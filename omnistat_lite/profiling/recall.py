@@ -73,6 +73,7 @@ class Recall:
         "parts",
         "places",
         "waits",
+        "was_refused",
         "yielding",
     )
 
@@ -86,6 +87,7 @@ class Recall:
         self.crowding = math.inf  # how long each second of its work waits for a core
         self.fresh: Counter[tuple[Trace, bool]] = Counter()  # samples not yet booked, and whether blocked
         self.kernel_share, self.alone, self.cores, self.in_team = 0.0, 1.0, 0, False
+        self.was_refused = False  # its last observation had no sampler
 
     def knows(self, file: CodeFile) -> bool:
         return (file, "") in self.parts
@@ -133,8 +135,10 @@ class Sighting:
             recall.in_user_mode = {_COLLECTIVE: 1}
         elif seen.was_sampled:
             self._update_running(recall, program)
-        else:
+        # A thread that is just ending refuses to be sampled. Only a second refusal outdates what is known.
+        elif recall.was_refused or not (seen.plan.hertz and (recall.in_user_mode or program.in_user_mode)):
             recall.in_user_mode = {_UNSAMPLED._replace(state=UNKNOWN) if hides_waits else _UNSAMPLED: 1}
+        recall.was_refused = not seen.was_sampled
         self._update_kernel(recall)
         if seen.glances:
             waits = Counter(self._wait(glance, recall) for glance in seen.glances)
