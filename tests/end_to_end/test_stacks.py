@@ -106,9 +106,10 @@ def test_with_stacks_off_the_verdict_says_that_the_ranks_went_unseen(slurm, tool
 
 @cluster
 @pytest.mark.parametrize(
-    "mode", ["lines", pytest.param("fork", marks=full), pytest.param("spawn", marks=full)]
+    "mode", ["lines", *(pytest.param(each, marks=pytest.mark.alone) for each in ("fork", "spawn"))]
 )
 def test_each_line_of_a_python_program_gets_its_share(slurm, tool, mode):
+    """On a crowded machine a thread of Python's pool spins, and takes a share that the timers do not know."""
     shutil.copy(SUPPORT / "lines.py", tool.folder)
     job = slurm.run(f"omnistat-lite run --no-report -- srun python3 lines.py {mode} 30 s3cret", "-N1 -c2")
     truth, summary = json.loads(re.search(r"\{.*\}", slurm.output(job))[0]), tool.report()
