@@ -145,6 +145,7 @@ class Victim:
         self._kill(self.ours, NODES)
 
     def finish(self):
+        wait_for(lambda: now_ms() >= self.began_ms + 2 * INTERVAL_MS, "a whole tick, for the audit to count")
         self._end()
         (self.tool.folder / "go").touch()
 
