@@ -51,6 +51,14 @@ class Period(NamedTuple):
         return Period(self.seconds + other.seconds, Times(*map(operator.add, self.times, other.times)))
 
 
+class Moved(NamedTuple):
+    """What a thread has read and written, in bytes, and in how many calls."""
+
+    read: int = 0
+    written: int = 0
+    calls: int = 0
+
+
 class Glance(NamedTuple):
     """A moment at which a thread was blocked."""
 
@@ -66,7 +74,7 @@ class Observation:
     def __init__(self, target: Target, account: Account, code: CodeMap, plan: Plan, batch: Batch) -> None:
         self.account, self.code, self._target, self.plan, self._batch = account, code, target, plan, batch
         self._task, tid = account.task, account.tid
-        self._before, self._began, self._io_before = times_of(self._task), uptime(), self._io_bytes()
+        self._before, self._began, self._io_before = times_of(self._task), uptime(), self._moved()
         self.gap = self.window = Period(
             max(self._began - account.booked_at, 0), self._before.since(account.booked)
         )
@@ -75,7 +83,7 @@ class Observation:
         self.addresses: Counter[int] = Counter()
         self.copies: list[tuple[int, int]] = []  # each one's address, and its number in the batch
         self.glances: list[Glance] = []
-        self.counts, self.moved = [0, 0], (0, 0)
+        self.counts, self.moved = [0, 0], Moved()
         self._waits: dict[tuple[int, int], tuple[int, int]] = {}  # by place: its slices then, and its copy
         self._copied_waits = 0
         self.in_team = False
@@ -102,12 +110,12 @@ class Observation:
     def may_block(self) -> bool:
         return self.account.activity < 0.97
 
-    def _io_bytes(self) -> tuple[int, int]:
+    def _moved(self) -> Moved:
         try:
             words = read_small(f"{self._task}/io").split()
         except OSError:
-            return 0, 0
-        return int(words[1]), int(words[3])
+            return Moved()
+        return Moved(int(words[1]), int(words[3]), int(words[5]) + int(words[7]))
 
     def state(self) -> str:
         """The kernel's letter for what it does now."""
@@ -166,8 +174,8 @@ class Observation:
         self.counts = self._counters.finish() if self._counters else [0, 0]
         after, now = self._before, self._began
         with contextlib.suppress(OSError, ValueError, IndexError):
-            after, now, moved = times_of(self._task), uptime(), self._io_bytes()
-            self.moved = max(moved[0] - self._io_before[0], 0), max(moved[1] - self._io_before[1], 0)
+            after, now, moved = times_of(self._task), uptime(), self._moved()
+            self.moved = Moved(*(max(last - first, 0) for last, first in zip(moved, self._io_before)))
         self.window = Period(now - self._began, after.since(self._before))
         self.account.booked, self.account.booked_at = after, now
 

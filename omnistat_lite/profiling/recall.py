@@ -29,8 +29,9 @@ from omnistat_lite.profiling import states
 from omnistat_lite.profiling.callers import Trace, fortran_io, trace_of
 from omnistat_lite.profiling.code_map import CodeFile
 from omnistat_lite.profiling.naming import Batch, Site
-from omnistat_lite.profiling.native import Glance, Observation
+from omnistat_lite.profiling.native import Glance, Moved, Observation
 from omnistat_lite.profiling.states import COPYING, POLLING
+from omnistat_lite.profiling.threads import Times
 
 T = TypeVar("T")
 Mix = dict[Trace, float]  # shares that add up to 1
@@ -41,6 +42,9 @@ _BRIEF_WAIT = Trace((Frame("waits too brief to sample"),), SLEEP)
 _UNSAMPLED = Trace((NOWHERE,), COMPUTE)
 _COLLECTIVE = Trace((OMITTED, Frame(TORCH_DISTRIBUTED)), MPI)
 _SLOWEST_BYTES, _FAULT_SECONDS = 2e7, 1e-6  # what a second in the kernel moves, and what a page fault takes
+_SLOWEST_CALL_SECONDS = 1e-3  # in the kernel, for a small read or write with its open or fsync
+_SELDOM_SAMPLED = 0.8  # a thread with this share in the kernel may give no sample in any of its calls
+_READS, _WRITES = re.compile("read"), re.compile("write|sync")
 _MOST_KEPT = 32
 _YIELDING_RUNTIME = re.compile(r"/lib(omp|iomp5)[.-]")
 
@@ -189,22 +193,20 @@ class Sighting:
 
     def _update_kernel(self, recall: Recall) -> None:
         """The kernel's own time has no samples. But those that fall just beside it show who caused it."""
-        times, (read, written) = self._seen.window.times, self._seen.moved
+        times, moved = self._seen.window.times, self._seen.moved
         calls = {
             each: share for each, share in recall.in_user_mode.items() if states.is_system_call(each.call)
         }
         if not times.system and recall.in_kernel:
             return
-        if read + written > _SLOWEST_BYTES * times.system > 0 and not any(
-            each.state != COMPUTE for each in calls
-        ):
+        if _io_explains_kernel_time(times, moved) and all(each.state == COMPUTE for each in calls):
             known = (
                 *recall.in_kernel,
                 *recall.waits,
                 *(each for mix in recall.parts.values() for each in mix),
             )
-            call = "read" if read > written else "write"
-            calls = {each: 1 for each in known if call in each.call and each.state in (IO, MPI)}
+            call, alike = ("read", _READS) if moved.read > moved.written else ("write", _WRITES)
+            calls = {each: 1 for each in known if alike.search(each.call) and each.state in (IO, MPI)}
             calls = calls or {Trace((OMITTED, Frame(call, KERNEL)), IO, call): 1}
         faulting = min(times.faults * _FAULT_SECONDS / times.system, 1) if times.system else 0
         recall.in_kernel = blend(
@@ -230,6 +232,13 @@ class Sighting:
         may_be_mpi = self._in_mpi_program and trace.frames[-2:-1] == (OMITTED,)
         state = states.blocked_state(glance.wait._replace(function=trace.call), may_be_mpi)
         return trace._replace(state=IO if trace.frames[-1].function.startswith("MPI_File_") else state)
+
+
+def _io_explains_kernel_time(times: Times, moved: Moved) -> bool:
+    seconds = (moved.read + moved.written) / _SLOWEST_BYTES
+    if times.kernel_share > _SELDOM_SAMPLED:
+        seconds += moved.calls * _SLOWEST_CALL_SECONDS
+    return seconds > times.system > 0
 
 
 def _rests_in_pool(trace: Trace) -> bool:

@@ -51,7 +51,8 @@ def saw_work(thread: Observation, seen: Counter[Place], naps: bool) -> bool:
 def stands_still(thread: Observation, seen: Counter[Place], recall: Recall) -> bool | None:
     """Returns None for a thread that hardly got a core, and so has shown nothing."""
     waits, naps = list(recall.waits) if thread.glances else [], naps_in_mpi(thread, recall)
-    is_busy = saw_work(thread, seen, naps) or sum(thread.moved) > _BUSY_IO_BYTES * thread.window.seconds
+    moved_bytes = thread.moved.read + thread.moved.written
+    is_busy = saw_work(thread, seen, naps) or moved_bytes > _BUSY_IO_BYTES * thread.window.seconds
     if naps:
         return not is_busy
     if is_resting(thread):

@@ -169,6 +169,7 @@ def save():
 threading.Thread(target=save, daemon=True).start()
 import hashlib; block, end = bytes(1 << 24), time.time() + 9
 while time.time() < end: hashlib.sha512(block)
+open("computed", "w").write(str(time.thread_time()))
 """
 
 
@@ -178,6 +179,9 @@ def test_a_thread_that_writes_beside_one_that_computes_holds_nothing_up(slurm, t
     slurm.run(f"{RUN} -- python3 app.py", "-N1 -c2")
     summary = tool.report()
     assert summary["time_split"]["io"] > 25
+    # The writer is nearly always in the kernel, and none of that is computing.
+    computed = float((tool.folder / "computed").read_text())
+    assert summary["time_split"]["compute"] == pytest.approx(100 * computed / (2 * 9), abs=7)
     assert "io-bound" not in findings_of(summary)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from omnistat_lite.journal.profile import COMPUTE, MPI, OMITTED, SLEEP, Frame
 from omnistat_lite.profiling.callers import Trace
-from omnistat_lite.profiling.native import Period
+from omnistat_lite.profiling.native import Moved, Period
 from omnistat_lite.profiling.recall import Recall
 from omnistat_lite.profiling.states import COPYING, POLLING
 from omnistat_lite.profiling.stillness import stands_still
@@ -21,7 +21,7 @@ NO_CALLER = Trace((OMITTED, NAP), SLEEP, NAP.function)
 
 def observed(times, glances=0):
     return SimpleNamespace(
-        window=Period(1, times), gap=Period(0, Times()), moved=(0, 0), glances=[0] * glances
+        window=Period(1, times), gap=Period(0, Times()), moved=Moved(), glances=[0] * glances
     )
 
 
