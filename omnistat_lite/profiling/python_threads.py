@@ -54,8 +54,10 @@ class PythonThreads:
         worked = {tid: ledger.accounts[tid].activity for tid in threads if tid in ledger.accounts}
         # Threads that have ended, or that come and go, have no account of their own.
         others = [tid for tid, stacks in threads.items() if tid not in worked and _works(stacks)]
-        self._quiet = {tid for tid in others if tid in self._quiet or self._is_quiet(tid)}
-        brief = {tid: len(threads[tid]) for tid in others if tid not in self._quiet}
+        quiet = self._quiet | {tid for tid in others if tid not in self._quiet and self._is_quiet(tid)}
+        brief = {tid: len(threads[tid]) for tid in others if tid not in quiet}
+        # Also those that this run has left out, since the next may end after the process.
+        self._quiet = {tid for tid in quiet if os.path.exists(f"/proc/{target.pid}/task/{tid}")}
         worked.update({tid: ledger.rest_activity * n / sum(brief.values()) for tid, n in brief.items()})
         worked.update({tid: max(worked[tid], self._before.get(tid, 0)) for tid in brief})
         waited = max(1 - sum(worked.values()), 0)
