@@ -116,6 +116,21 @@ def test_six_threads_on_one_core_wait_for_it(tool):
     )  # five in six, or more under load
 
 
+ONE_THREAD_AT_A_TIME = """
+import threading, time
+def work(end):
+    while time.monotonic() < end: pass
+for _ in range(150): t = threading.Thread(target=work, args=[time.monotonic() + 0.04]); t.start(); t.join()
+"""
+
+
+@pytest.mark.full
+def test_the_waits_of_a_thread_that_only_starts_others_are_not_the_jobs(tool):
+    tool("run", "--no-report", "--interval", "0.1", "--stacks", "off", "python3", "-c", ONE_THREAD_AT_A_TIME)
+    counts = tool.query("count_over_time(omnistat_job_cpu_wait_ratio[$span])")
+    assert sum(float(each["value"][1]) for each in counts) <= 1  # while Python starts, that thread does work
+
+
 def test_with_their_stacks_those_threads_are_known_to_be_bound(tool):
     program = THREADS_ON_ONE_CORE % min(os.sched_getaffinity(0))
     tool("run", "--no-report", "--interval", "0.1", "python3", "-c", program)

@@ -99,7 +99,7 @@ class CpuContention(Rule):
 
     def check(self, seen: Evidence) -> Found | None:
         if not (measured := [node for node in seen.steady_nodes() if node.core_wait >= 0]):
-            raise NotChecked("they were not recorded")
+            raise NotChecked("they were not recorded, or the threads were too brief")
         if not (nodes := list(filter(seen.waits_for_cores, measured))):
             return None
         seen.need_all_cpu_time()  # it tells too many threads from other jobs' competition
