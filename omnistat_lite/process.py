@@ -78,10 +78,18 @@ def parse_stat(pid: int, line: bytes) -> Stat | None:
 
 def read_strings(pid: int, what: str, proc: str | Path = "/proc") -> list[bytes]:
     """A process's `cmdline` or `environ`; empty if it is gone or someone else's."""
-    try:
-        return Path(f"{proc}/{pid}/{what}").read_bytes().split(b"\0")[:-1]
-    except OSError:
-        return []
+    with contextlib.suppress(OSError):
+        if text := Path(f"{proc}/{pid}/{what}").read_bytes():
+            return text.split(b"\0")[:-1]
+    with contextlib.suppress(OSError):
+        return Path(newest_thread(pid, proc), what).read_bytes().split(b"\0")[:-1]
+    return []
+
+
+def newest_thread(pid: int, proc: str | Path = "/proc") -> str:
+    """The folder of a process's newest thread, which shows its memory even when the main thread has ended."""
+    tasks = f"{proc}/{pid}/task"
+    return f"{tasks}/{(os.listdir(tasks) or [str(pid)])[-1]}"
 
 
 def read_environ(pid: int, proc: str | Path = "/proc") -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import operator
 import os
@@ -17,6 +16,7 @@ from omnistat_lite.files import Folder
 from omnistat_lite.process import (
     BOOT_FILE,
     Stat,
+    newest_thread,
     parse_stat,
     read_environ,
     read_small,
@@ -166,8 +166,7 @@ class ProcessTable:
         try:
             status = files.read("status")
             if b"VmHWM" not in status and b"(zombie)" in status and process.stat.state != "Z":
-                tasks = self._proc / f"{process.stat.pid}/task"  # its main thread has ended
-                status = read_small(tasks / os.listdir(tasks)[-1] / "status")
+                status = read_small(f"{newest_thread(process.stat.pid, self._proc)}/status")
         except OSError:
             return  # it is ending, and its last figures stand
         kibibytes = dict(_RESIDENT.findall(status))
@@ -287,9 +286,8 @@ class ProcessTable:
             script_in(arguments, os.fsencode(self._proc / f"{process.stat.pid}/cwd")),
         )
         if not is_launcher(process.stat.name):
-            with contextlib.suppress(OSError):
-                environ = (self._proc / f"{process.stat.pid}/environ").read_bytes()
-                process.rank, process.rank_variable = rank_in(environ)
+            environ = read_strings(process.stat.pid, "environ", self._proc)
+            process.rank, process.rank_variable = rank_in(b"\0".join([*environ, b""]))
         # Whoever gives a child a rank of its own is a launcher, though it may have been started as a task.
         given = process.rank, process.rank_variable
         while process.rank is not None and parent and parent.role is Role.JOB:

@@ -2,15 +2,20 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from support.trees import context_at, reading_of, write_tree
+from support.waiting import wait_for
 
 from omnistat_lite.job.facts import Allocation, Job
 from omnistat_lite.rms.slurm_tasks import SlurmTasks
+from omnistat_lite.sources.base import Context
 from omnistat_lite.sources.usage import source
+from omnistat_lite.sources.usage.table import ProcessTable, Role
 
 MIB, GIB = 1 << 20, 1 << 30
 PARENT = 4_000_000
@@ -114,6 +119,31 @@ def test_a_process_whose_main_thread_has_ended_still_holds_its_memory(tool):
     # Its main thread is gone before it allocates. How long the allocating takes depends on the machine's load.
     (highest,) = tool.query("max_over_time(omnistat_job_memory_bytes[1h])")
     assert 200 * MIB < float(highest["value"][1]) < 210 * MIB
+
+
+def test_a_fork_of_ours_becomes_the_jobs_though_its_main_thread_ends_unseen(tool, monkeypatch):
+    app, fork = tool.folder / "app", tool.folder / "omnistat-lite-main"
+    subprocess.run(["gcc", "-pthread", "-xc", "-", "-o", app], input=MAIN_THREAD_ENDS, text=True, check=True)
+    fork.write_text(
+        f"import os; print(flush=True); input(); os.execve('{app}', ['app'], {{'PMI_RANK': '3'}})"
+    )
+    job, pipe = Job("17", "me", "slurm", {"n": Allocation()}), subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-I", fork, "run"], stdin=pipe, stdout=pipe) as child:
+        child.stdout.readline()
+        table = ProcessTable(Context(job=job, tasks=SlurmTasks(job, child.pid, Path("/proc"))), {})
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                os, "getpid", lambda: 0
+            )  # or the test would be the collector, and the child its helper
+            table.admit_new()
+        process = table.processes[child.pid]
+        assert process.role is Role.RUN
+        child.stdin.write(b"\n")
+        child.stdin.flush()
+        wait_for(lambda: "zombie" in Path(f"/proc/{child.pid}/status").read_text(), "its main thread's end")
+        table.read_known(None, ours_too=True)
+        child.kill()
+    assert (process.role, process.rank) == (Role.JOB, 3)
 
 
 CHILDREN = """
