@@ -22,6 +22,14 @@ class Budget:
     def is_early(self, now: float) -> bool:
         return now < self._first_until
 
+    def part_earned(self, start: float, now: float, end: float) -> float:
+        """How much of the budget between two times has come in by now. The first minute is richer."""
+        return min(self._earned(start, now) / self._earned(start, end), 1)
+
+    def _earned(self, start: float, end: float) -> float:
+        early = max(min(end, self._first_until) - start, 0)
+        return early * FIRST_SHARE + (end - start - early) * SHARE
+
     def paid_at(self, task: str, began: float, cost: float, idle: bool = False, weight: float = 1) -> float:
         """When a round that began then, and took `cost` seconds of CPU time, has been paid for."""
         self._tasks[task] = 0 if idle else weight

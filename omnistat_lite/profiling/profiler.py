@@ -148,7 +148,8 @@ class Profiler:
     def _native_round(self, named_at: float, due_at: float) -> _Round:
         """Copies stacks no faster than fills the spool by the time that it can next be named."""
         pace, keeper = _EAGER if self._eager else _THRIFTY, self._keeper
-        passed = min((uptime() + pace.seconds - named_at) / max(due_at - named_at, pace.seconds), 1)
+        full_at = max(due_at, named_at + pace.seconds)
+        passed = self._budget.part_earned(named_at, uptime() + pace.seconds, full_at)
         if keeper.waiting_threads > passed * _WAITING_THREADS:
             return 0
         room = passed * (_SMALL_SPOOL_BYTES if self._shortage() else _SPOOL_BYTES) - keeper.batch.spooled

@@ -64,6 +64,13 @@ def test_a_slow_look_before_the_program_starts_does_not_cost_its_first_minute():
     assert all(0.02 / wait <= 0.03 for wait in waits)
 
 
+def test_a_long_rest_after_naming_leaves_the_first_minute_room_for_its_samples():
+    budget = Budget(0, Clock())
+    # At the manual's 3 % and 0.1 %, these 50 s and the 1,500 s after them are worth the same.
+    assert budget.part_earned(10, 60, 1560) == pytest.approx(0.5, abs=0.03)
+    assert [budget.part_earned(100, now, 500) for now in (200, 500, 900)] == pytest.approx([0.25, 1, 1])
+
+
 def test_a_program_with_many_frames_gets_single_looks():
     program = "import sys, threading as t\nfor _ in range(200): t.Thread(target=sys.stdin.read, daemon=True).start()\nprint(flush=True); t.Event().wait()"
     with subprocess.Popen(
