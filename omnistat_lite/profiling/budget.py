@@ -23,7 +23,7 @@ class Budget:
         return now < self._first_until
 
     def part_earned(self, start: float, now: float, end: float) -> float:
-        """How much of the budget between two times has come in by now. The first minute is richer."""
+        """The part of the CPU time allowed from `start` to `end` that has been earned by `now`."""
         return min(self._earned(start, now) / self._earned(start, end), 1)
 
     def _earned(self, start: float, end: float) -> float:

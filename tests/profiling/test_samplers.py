@@ -49,7 +49,7 @@ def test_a_script_is_named_and_no_argument_is(command, script):
     ],
 )
 def test_the_innermost_launcher_gives_the_rank(environ, rank):
-    assert rank_in(environ.replace(" ", "\0").encode() + b"\0")[0] == rank
+    assert rank_in(environ.encode().split())[0] == rank
 
 
 @pytest.mark.parametrize("name", ["write", "sched_yield", "qsort"])

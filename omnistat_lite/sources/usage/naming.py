@@ -23,7 +23,7 @@ _RANK_VARIABLES = (
     (b"FLUX_TASK_RANK",),
     (b"SLURM_PROCID", b"SLURM_STEP_ID"),
 )
-_RANK = re.compile(rb"\0([A-Z2_]*RANK(?:ID)?|SLURM_PROCID|SLURM_STEP_ID)=([0-9]{1,9})(?=\0)")
+_RANK = re.compile(rb"([A-Z2_]*RANK(?:ID)?|SLURM_PROCID|SLURM_STEP_ID)=([0-9]{1,9})")
 _PYTHON = re.compile(rb"python[0-9.]*[dt]?")
 _SCRIPT = re.compile(rb"[^\s=]+\.py")
 _OPTION = re.compile(rb"-[bBdEiIOPqRsSuvx]*([cmWX]?)(.*)", re.DOTALL)
@@ -33,9 +33,9 @@ def is_launcher(name: str) -> bool:
     return name.partition(".")[0] in LAUNCHERS
 
 
-def rank_in(environ: bytes) -> tuple[int | None, bytes]:
+def rank_in(environ: list[bytes]) -> tuple[int | None, bytes]:
     """A process's rank, and the variable that gives it."""
-    found = dict(_RANK.findall(b"\0" + environ))
+    found = {match[1]: match[2] for match in map(_RANK.fullmatch, environ) if match}
     ranks = ((int(found[names[0]]), names[0]) for names in _RANK_VARIABLES if all(map(found.get, names)))
     return next(ranks, (None, b""))
 

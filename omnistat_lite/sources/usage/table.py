@@ -287,7 +287,7 @@ class ProcessTable:
         )
         if not is_launcher(process.stat.name):
             environ = read_strings(process.stat.pid, "environ", self._proc)
-            process.rank, process.rank_variable = rank_in(b"\0".join([*environ, b""]))
+            process.rank, process.rank_variable = rank_in(environ)
         # Whoever gives a child a rank of its own is a launcher, though it may have been started as a task.
         given = process.rank, process.rank_variable
         while process.rank is not None and parent and parent.role is Role.JOB:

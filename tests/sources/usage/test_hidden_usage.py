@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.profiles import build
 from support.trees import context_at, reading_of, write_tree
 from support.waiting import wait_for
 
@@ -112,18 +113,22 @@ int main(void) { pthread_t thread; pthread_create(&thread, 0, hold, 0); pthread_
 """
 
 
-def test_a_process_whose_main_thread_has_ended_still_holds_its_memory(tool):
-    build = ["gcc", "-pthread", "-xc", "-", "-o", tool.folder / "app"]
-    subprocess.run(build, input=MAIN_THREAD_ENDS, text=True, check=True)
-    tool("run", "--no-report", "--interval", "0.1", "./app")
+@pytest.fixture
+def app(tool):
+    (tool.folder / "app.c").write_text(MAIN_THREAD_ENDS)
+    build(tool, "gcc", "-pthread", "app.c")
+    return tool.folder / "app"
+
+
+def test_a_process_whose_main_thread_has_ended_still_holds_its_memory(tool, app):
+    tool("run", "--no-report", "--interval", "0.1", app)
     # Its main thread is gone before it allocates. How long the allocating takes depends on the machine's load.
     (highest,) = tool.query("max_over_time(omnistat_job_memory_bytes[1h])")
     assert 200 * MIB < float(highest["value"][1]) < 210 * MIB
 
 
-def test_a_fork_of_ours_becomes_the_jobs_though_its_main_thread_ends_unseen(tool, monkeypatch):
-    app, fork = tool.folder / "app", tool.folder / "omnistat-lite-main"
-    subprocess.run(["gcc", "-pthread", "-xc", "-", "-o", app], input=MAIN_THREAD_ENDS, text=True, check=True)
+def test_a_fork_of_ours_becomes_the_jobs_though_its_main_thread_ends_unseen(tool, app, monkeypatch):
+    fork = tool.folder / "omnistat-lite-main"
     fork.write_text(
         f"import os; print(flush=True); input(); os.execve('{app}', ['app'], {{'PMI_RANK': '3'}})"
     )
@@ -132,9 +137,8 @@ def test_a_fork_of_ours_becomes_the_jobs_though_its_main_thread_ends_unseen(tool
         child.stdout.readline()
         table = ProcessTable(Context(job=job, tasks=SlurmTasks(job, child.pid, Path("/proc"))), {})
         with monkeypatch.context() as patch:
-            patch.setattr(
-                os, "getpid", lambda: 0
-            )  # or the test would be the collector, and the child its helper
+            # Otherwise the test would count as the collector, and the child as its helper.
+            patch.setattr(os, "getpid", lambda: 0)
             table.admit_new()
         process = table.processes[child.pid]
         assert process.role is Role.RUN
